@@ -1,0 +1,86 @@
+"""The errors and warnings that betahat raises, and the wording that their messages share."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterable, Sequence
+
+
+class BetahatError(Exception):
+    """The base of every error. The message gives the cause, the place and the remedy."""
+
+
+class FormulaError(BetahatError, ValueError):
+    """A formula or hypothesis cannot be read."""
+
+
+class DataError(BetahatError, ValueError):
+    """The data cannot be read, or cannot be used in this model."""
+
+
+class UsageError(BetahatError, ValueError):
+    """An option is wrong, or the request has no meaning for this fit."""
+
+
+class UnknownOptionError(BetahatError, TypeError):
+    """A keyword is misspelt, or belongs to another tool."""
+
+
+class UnknownAttributeError(BetahatError, AttributeError):
+    """An attribute is misspelt, or belongs to another tool."""
+
+
+class UnknownKeyError(BetahatError, KeyError):
+    """A term or group is not in the result."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class LimitError(BetahatError, ValueError):
+    """The input is past a stated limit."""
+
+
+class BetahatWarning(UserWarning):
+    """The base of every warning."""
+
+
+def warn(message: str) -> None:
+    """Warn at the caller's own line, however deep inside the package this is called."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, BetahatWarning, stacklevel=level)
+
+
+def quoted(value: object) -> str:
+    """A user's name or cell for a message: quoted, shortened, with control characters escaped."""
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listing(items: Sequence[object], most: int = 8) -> str:
+    shown = ", ".join(map(str, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(number: float, noun: str) -> str:
+    return f"{number:,.0f} {noun}" + ("" if number == 1 else "s")
+
+
+def suggestion(name: object, known: Iterable[object], noun: str) -> str:
+    """The sentence that follows "X was not found": the nearest name, or else the choices."""
+    from difflib import get_close_matches
+
+    choices = [str(choice) for choice in known]
+    folded = {choice.casefold(): choice for choice in reversed(choices)}
+    near = get_close_matches(str(name).casefold()[:200], folded, n=1)
+    if near:
+        return f"Did you mean {quoted(folded[near[0]])}?"
+    return f"The {noun} are {listing([quoted(choice) for choice in choices], 12)}." if choices else ""
+
+
+def require_choice(option: str, value: object, choices: Sequence[object]) -> None:
+    if not isinstance(value, str | int | None) or value not in choices:
+        raise UsageError(f"{option}={value!r} is not known. Use one of {', '.join(map(repr, choices))}.")

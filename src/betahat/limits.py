@@ -1,0 +1,7 @@
+"""Sizes past which input is refused, before anything is allocated for it."""
+
+MAX_COLUMNS = 10_000
+MAX_FORMULA_LENGTH = 200_000
+MAX_FORMULA_DEPTH = 50
+MAX_DEGREE = 20
+MAX_HAT_ROWS = 10_000

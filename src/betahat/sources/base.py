@@ -1,0 +1,157 @@
+"""What every source is: named columns, handed out in batches of rows."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from betahat.arrays import Array, Codes, Mask
+from betahat.errors import DataError, listing, quoted, suggestion
+from betahat.threads import ordered_map
+
+Kind = Literal["number", "time", "label"]
+Result = TypeVar("Result")
+
+
+@dataclass(slots=True)
+class Numbers:
+    """A numeric column in its own dtype and strides. NaN, or True in `missing`, is a missing value.
+
+    Dates, times and durations are integer ticks, with `ticks_per_day` set.
+    """
+
+    values: Array
+    missing: Mask | None = None
+    ticks_per_day: int = 0
+
+    def absent(self, rows: Array | slice = slice(None)) -> Mask:
+        values = self.values[rows]
+        absent: Mask = np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool)
+        return absent if self.missing is None else absent | self.missing[rows]
+
+
+@dataclass(slots=True)
+class Labels:
+    """A text or categorical column: positions in `levels`, or -1 for a missing value.
+
+    Levels are distinct, may be unused, and may differ from batch to batch. With `declared`, their
+    order is the user's own; otherwise it means nothing.
+    """
+
+    codes: Codes
+    levels: Array
+    declared: bool = False
+
+    def absent(self, rows: Array | slice = slice(None)) -> Mask:
+        return self.codes[rows] < 0
+
+
+Column = Numbers | Labels
+
+
+class Batch:
+    """Consecutive rows. Columns are converted on first use, so that worker threads share that work."""
+
+    __slots__ = ("_columns", "_load", "length", "place", "start")
+
+    def __init__(
+        self,
+        start: int,
+        length: int,
+        load: Callable[[str], Column],
+        place: Callable[[Sequence[int]], str] | None = None,
+    ) -> None:
+        """`place` words row numbers within this batch as the user would look them up."""
+        self.start, self.length, self._load, self.place = start, length, load, place
+        self._columns: dict[str, Column] = {}
+
+    def __getitem__(self, name: str) -> Column:
+        column = self._columns.get(name)
+        if column is None:
+            column = self._columns[name] = self._load(name)
+        return column
+
+    def where(self, rows: Array) -> str:
+        """The first few of these rows of the batch, for a message."""
+        first = rows[:5].tolist()
+        more = " and more" if len(rows) > len(first) else ""
+        if self.place:
+            return self.place(first) + more
+        numbers = listing([self.start + row for row in first])
+        return f"row{'s' * (len(first) > 1)} {numbers}{more} (counting from 0)"
+
+
+class Source(ABC):
+    """A table that can be passed over, batch by batch."""
+
+    names: Sequence[str]
+    #: The number of rows, where it is known without reading them.
+    length: int | None = None
+    #: False for a stream that is gone once it has been read.
+    replayable = True
+    #: The pandas index of the rows, if the user gave pandas data. Tables then come back as pandas.
+    index: Any = None
+    #: What a reader of the results must know about how the data were read.
+    notes: Sequence[str] = ()
+    threads: int | None = None
+
+    @abstractmethod
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        """The kind of each column, which is the same in every batch."""
+
+    @abstractmethod
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
+        """At least one batch, in row order, of not much more than `rows` rows each."""
+
+    def keep_for_replay(self) -> None:  # noqa: B027
+        """Announce, before the first pass, that more will follow. A one-shot source then spools to disk."""
+
+    def scan(self, names: Sequence[str], task: Callable[[Batch], Result], rows: int) -> Iterator[Result]:
+        """The task's result for each batch, in row order."""
+        return ordered_map(task, self.batches(names, rows), self.threads)
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        task: Callable[[Batch], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: int,
+    ) -> Result:
+        """One pass: map the task over the batches, and merge the results."""
+        return reduce(merge, self.scan(names, task, rows))
+
+    def require(self, names: Sequence[str]) -> None:
+        known = set(self.names)
+        for name in names:
+            if name not in known:
+                hint = suggestion(name, self.names, "columns")
+                raise DataError(f"The data have no column {quoted(name)}. {hint}".strip())
+        if len(known) < len(self.names):
+            for name in names:
+                if self.names.count(name) > 1:
+                    raise DataError(f"The data have more than one column {quoted(name)}. Rename one of them.")
+
+
+class MemorySource(Source):
+    """A table whose rows can be sliced."""
+
+    length: int
+
+    @abstractmethod
+    def column(self, name: str, start: int, stop: int) -> Column:
+        """A view of these rows, or a converted copy where a view is not possible."""
+
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
+        # Equal parts, in a number that depends on the data alone and that threads can share evenly.
+        parts = -(-self.length // rows) or 1
+        parts = 2 if parts == 1 and self.length > rows // 4 else parts + parts % 2 * (parts > 1)
+        step = -(-self.length // parts) or 1
+        step += -step % 64 * (step > 1024)
+        for start in range(0, self.length or 1, step):
+            yield self._batch(start, min(start + step, self.length))
+
+    def _batch(self, start: int, stop: int) -> Batch:
+        return Batch(start, stop - start, lambda name: self.column(name, start, stop))

@@ -1,0 +1,63 @@
+"""polars frames, and the conversion of polars columns that every file format shares."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError, quoted
+from betahat.sources.base import Column, Kind, Labels, MemorySource, Numbers
+
+_TICKS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+
+
+def kind_of(name: str, dtype: pl.DataType) -> Kind:
+    if dtype.is_numeric() or dtype in (pl.Boolean, pl.Null):
+        return "number"
+    if dtype.is_temporal():
+        return "time"
+    if dtype in (pl.String, pl.Categorical, pl.Enum):
+        return "label"
+    raise DataError(f"Column {quoted(name)} holds {dtype}. Convert it to numbers, dates or text.")
+
+
+def convert(series: pl.Series) -> Column:
+    dtype = series.dtype
+    kind = kind_of(series.name, dtype)
+    if kind == "label":
+        return _labels(series)
+    ticks = 0
+    if kind == "time":
+        ticks = 1 if dtype == pl.Date else _TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+        series = series.to_physical()
+    elif dtype.is_decimal():
+        # Through text, because that rounds each decimal correctly and a direct cast does not.
+        series = series.cast(pl.String).cast(pl.Float64)
+    elif dtype in (pl.Null, pl.Int128, pl.UInt128):
+        series = series.cast(pl.Float64)
+    if series.dtype.is_float() or not series.has_nulls():
+        return Numbers(series.to_numpy(), None, ticks)
+    return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy(), ticks)
+
+
+def _labels(series: pl.Series) -> Labels:
+    declared = isinstance(series.dtype, pl.Enum)
+    if isinstance(series.dtype, pl.Enum):
+        levels = series.dtype.categories
+    else:
+        levels = series.unique().drop_nulls().cast(pl.String)
+        series = series.cast(pl.Enum(levels))
+    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    return Labels(codes, np.asarray(levels.to_numpy(), object), declared)
+
+
+class PolarsSource(MemorySource):
+    def __init__(self, frame: pl.DataFrame) -> None:
+        self._frame = frame
+        self.names, self.length = frame.columns, frame.height
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return tuple(kind_of(name, self._frame.get_column(name).dtype) for name in names)
+
+    def column(self, name: str, start: int, stop: int) -> Column:
+        return convert(self._frame.get_column(name).slice(start, stop - start))
