@@ -1,0 +1,1 @@
+"""Files on disk or on standard input, read in blocks."""

@@ -1,0 +1,50 @@
+"""Text cut into blocks of whole lines."""
+
+import io
+from collections.abc import Iterator
+from typing import IO
+
+import numpy as np
+
+from betahat.errors import LimitError
+
+BLOCK_BYTES = 8 << 20
+SAMPLE_BYTES = 64 << 10
+MAX_LINE_BYTES = 32 << 20
+_MOST_LINES_IN_A_CELL = 1000
+
+
+def read_blocks(stream: IO[bytes], size: int, name: str, *, quotes: bool) -> Iterator[bytes]:
+    """With `quotes`, a block runs on to the end of a quoted cell, as far as counting quotes can tell."""
+    while block := _whole_lines(stream, size, name):
+        if quotes and b'"' in block and count_byte(block, '"') % 2:
+            lines = [block]
+            while len(lines) <= _MOST_LINES_IN_A_CELL and (line := _line(stream, name)):
+                lines.append(line)
+                if line.count(b'"') % 2:
+                    break
+            block = b"".join(lines)
+        yield block
+
+
+def count_byte(block: bytes, character: str) -> int:
+    """Several times faster than bytes.count, and other threads run meanwhile."""
+    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(character)))
+
+
+def _whole_lines(stream: IO[bytes], size: int, name: str) -> bytes:
+    if not (isinstance(stream, io.BufferedReader) and stream.seekable()):
+        return stream.read(size) + _line(stream, name)
+    # Finding the edge first saves copying the block.
+    start = stream.tell()
+    stream.seek(start + size)
+    size += len(_line(stream, name))
+    stream.seek(start)
+    return stream.read(size)
+
+
+def _line(stream: IO[bytes], name: str) -> bytes:
+    line = stream.readline(MAX_LINE_BYTES)
+    if len(line) == MAX_LINE_BYTES:
+        raise LimitError(f"{name} has a line of over {MAX_LINE_BYTES >> 20} MB. Check that it is a table.")
+    return line

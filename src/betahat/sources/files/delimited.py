@@ -1,0 +1,221 @@
+"""CSV and its relatives. polars reads a regular block; the csv module reads, or faults, any other."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError, counted
+from betahat.sources.files import blocks
+from betahat.sources.files.grid import Cells, Grid, Lines, Types, grid_of, skipped_rows_note
+from betahat.sources.files.header import HEAD_ROWS, Record, best_header, used_width
+from betahat.sources.files.inputs import Text
+from betahat.sources.files.options import File, setting
+
+_SEPARATORS = ",;\t| "
+_END = "\ufdd0"  # a noncharacter, put after the last line to see whether a quote swallows it
+
+
+class _OpenQuoteError(DataError):
+    """The text ends inside a quoted cell, which the next block may finish."""
+
+
+class Delimited(Cells):
+    sep: str
+
+    def __init__(self, text: Text, file: File, wanted: Sequence[str]) -> None:
+        self._text, self.name = text, text.name
+        head = self._head(file.header_row or 1)
+        given = file.sep or ("\t" if file.format == "tsv" else "")
+        # A file with one column has no separator, and its commas are decimal marks.
+        absent = [sep for sep in ";\t|" if sep not in head][:1]
+        options = []
+        for sep in given or [*(sep for sep in _SEPARATORS if sep in head), *absent]:
+            records = self._first_records(head, sep, file.header_row or 1)
+            if found := best_header(records, wanted, file.header_row):
+                options.append((found, sep, records))
+        if not options:
+            for _ in self._records(head, given or ",", 1):
+                pass  # raises if it is a quote that hid the header
+            where = f"has no column names on line {file.header_row}" if head.strip() else "is empty"
+            raise DataError(f"{self.name} {where}. It needs a line of column names, then the rows.")
+        found, self.sep, records = max(options, key=lambda option: option[0][:-1])
+        header = found.record
+        self.header, self._header_end = header.cells, header.last_line
+        self._named = used_width(header.cells)
+        self.sample = [record.cells for record in records if record.line > header.line]
+        self._fields = max(self._named, len(self.sample[0]) if self.sample else 0)
+        self.notes = skipped_rows_note(self.name, "line", header, records[0])
+
+    def _head(self, first_line: int) -> str:
+        with self._text.stream() as stream:
+            parts, lines = [], 0
+            for block in blocks.read_blocks(stream, blocks.SAMPLE_BYTES, self.name, quotes=True):
+                parts.append(block)
+                lines += block.count(b"\n")
+                if lines >= first_line + HEAD_ROWS or len(parts) > first_line + 16:
+                    break
+        head = b"".join(parts)
+        if b"\0" in head:
+            raise DataError(
+                f"{self.name} is not text, or is damaged: it holds zero bytes. Save it as CSV or Parquet, "
+                f"or name its encoding, as in {setting('encoding', 'utf-16')}."
+            )
+        return self._text.decode(head, 1)
+
+    def _first_records(self, head: str, sep: str, first_line: int) -> list[Record]:
+        records: list[Record] = []
+        try:
+            for record in islice(self._records(head, sep, 1), first_line + HEAD_ROWS):
+                records.append(record)
+        except DataError:
+            pass  # the separator may be the wrong one; if not, reading the rows reports the fault
+        return records
+
+    def grids(self, types: Types, size: int) -> Iterator[Grid]:
+        with self._text.stream() as stream:
+            line, unfinished = self._header_end + 1, None
+            pending = _skip_lines(iter(stream), self._header_end)
+            for block in chain(blocks.read_blocks(stream, size, self.name, quotes=True), [b""]):
+                if not block and (unfinished or not pending):
+                    break
+                block, pending, unfinished = pending + block, b"", None
+                try:
+                    grid, lines = self._regular(block, line, types) or self._irregular(block, line, types)
+                except _OpenQuoteError as error:
+                    pending, unfinished = block, error
+                    continue
+                line += lines
+                yield grid
+            if unfinished:
+                raise DataError(*unfinished.args)
+
+    def _regular(self, block: bytes, line: int, types: Types) -> tuple[Grid, int] | None:
+        """The rows and the number of lines, if every row is sure to have the same cells."""
+        body = block.rstrip(b"\r\n") if block.endswith((b"\n\n", b"\n\r\n")) else block
+        has_quotes = b'"' in body
+        # polars takes a start of x^ for the mark of a compressed file.
+        if body.startswith((b"x^", b"x\x01")) or (has_quotes and blocks.count_byte(body, '"') % 2):
+            return None
+        spare = range(len(self.header), self._fields)
+        read: Types = {**dict.fromkeys(spare, pl.String), **types}
+        frame = self._parse(body, read)
+        if frame is None and set(read.values()) != {pl.String}:
+            frame = self._parse(body, dict.fromkeys(read, pl.String))
+        if frame is None or any(frame[str(position)].count() for position in spare):
+            return None
+        # polars faults a long row only if it reads every column, and pads a short row with nulls.
+        vouched = frame.width == self._fields and not frame[str(self._fields - 1)].has_nulls()
+        if not (vouched or _is_rectangular(body, self.sep, frame.height, self._fields, has_quotes)):
+            return None
+        if _may_have_blank_row(frame) or (has_quotes and _has_padded_quote(frame)):
+            return None
+        if self.sep == " " and (b"  " in body or b"\t" in body or any(c.has_nulls() for c in frame)):
+            return None
+        height = frame.height
+        lines = blocks.count_byte(block, "\n") if has_quotes or body is not block else height
+        if has_quotes and lines + (not block.endswith(b"\n")) > height:
+            numbers = Lines(self.name, "line", lambda: np.array([r.line for r in self._rows(block, line)]))
+            return Grid(frame, numbers, lambda: max(self._rows(block, line)).cells), lines
+        last = body[body.rfind(b"\n", 0, -1) + 1 :]
+        numbers = Lines(self.name, "line", lambda: np.arange(line, line + height))
+        return Grid(frame, numbers, lambda: next(self._rows(last, line + height - 1)).cells), lines
+
+    def _parse(self, block: bytes, types: Types) -> pl.DataFrame | None:
+        schema = {str(position): types.get(position, pl.String) for position in range(self._fields)}
+        columns = None if len(types) == self._fields else sorted(types)
+        try:
+            return pl.read_csv(block, has_header=False, separator=self.sep, schema=schema, columns=columns)
+        except pl.exceptions.PolarsError:
+            return None
+
+    def _irregular(self, block: bytes, line: int, types: Types) -> tuple[Grid, int]:
+        lines = block.count(b"\n") + block.count(b"\r") - block.count(b"\r\n")
+        return grid_of(self._rows(block, line), types, self.name, "line"), lines
+
+    def _rows(self, block: bytes, line: int) -> Iterator[Record]:
+        text = self._text.decode(block, line)
+        records = self._records(text, self.sep, line)
+        for record in records:
+            length = len(record.cells)
+            if length < self._named:
+                cut = not text.endswith(("\n", "\r")) and next(records, None) is None
+                cause = "The file ends there, so it is probably truncated: copy it again, or delete the line."
+                raise self._ragged(
+                    record, cause if cut else "Complete the row, or delete it if it is a remark."
+                )
+            if length > len(self.header) and used_width(record.cells) > len(self.header):
+                raise self._ragged(record, f"Put quotes around any cell that holds {self.sep!r}.")
+            yield record
+
+    def _ragged(self, record: Record, remedy: str) -> DataError:
+        return DataError(
+            f"{self.name}, line {record.line} has {counted(len(record.cells), 'cell')}, but the header on "
+            f"line {self._header_end} has {self._named} (separated by {self.sep!r}). {remedy}"
+        )
+
+    def _records(self, text: str, sep: str, first_line: int) -> Iterator[Record]:
+        lines = io.StringIO(text, newline="").readlines()
+        if sep == " ":
+            lines = [line.replace("\t", " ").strip() + "\n" for line in lines]
+        reader = csv.reader([*lines, _END], delimiter=sep, skipinitialspace=True)
+        done = 0
+        try:
+            for cells in reader:
+                start, stop = done, reader.line_num
+                if stop > len(lines):
+                    if start < len(lines):
+                        raise _OpenQuoteError(self._open_quote(first_line + start))
+                    return
+                if stop - start > 1:
+                    # A quote left open would swallow rows up to the next quote, where strictness fails.
+                    next(csv.reader(lines[start:stop], reader.dialect, strict=True))
+                done = stop
+                if any(map(str.strip, cells)):
+                    yield Record(first_line + start, first_line + stop - 1, cells)
+        except csv.Error:
+            raise DataError(self._open_quote(first_line + done)) from None
+
+    def _open_quote(self, line: int) -> str:
+        return (
+            f"{self.name}, line {line} opens a quote that is not closed (or has a cell of over "
+            f"{csv.field_size_limit():,} characters). Close the quote or, if the file is truncated, "
+            "copy it again."
+        )
+
+
+def _skip_lines(stream: Iterator[bytes], count: int) -> bytes:
+    """Returns what was read past them, which is something only where a lone CR ends a line."""
+    lines: list[bytes] = []
+    while len(lines) < count and (line := next(stream, b"")):
+        lines += line.splitlines(keepends=True)
+    return b"".join(lines[count:])
+
+
+def _is_rectangular(block: bytes, sep: str, rows: int, fields: int, has_quotes: bool) -> bool:
+    data = np.frombuffer(block, np.uint8)
+    marked = data == ord(sep)
+    marked |= data == ord("\n")
+    if has_quotes:
+        marked |= data == ord('"')
+    marks = data[np.flatnonzero(marked)]
+    if has_quotes:
+        quotes = marks == ord('"')
+        marks = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    found = marks.tobytes() + (b"" if block.endswith(b"\n") else b"\n")
+    return found == (sep * (fields - 1) + "\n").encode() * rows
+
+
+def _may_have_blank_row(frame: pl.DataFrame) -> bool:
+    if any(column.dtype != pl.String and not column.has_nulls() for column in frame):
+        return False
+    empty = (pl.col(name).cast(pl.String).str.strip_chars().fill_null("") == "" for name in frame.columns)
+    return bool(frame.select(pl.all_horizontal(empty).any()).item())
+
+
+def _has_padded_quote(frame: pl.DataFrame) -> bool:
+    """polars leaves the quotes on a cell if a space comes before them."""
+    return any(column.str.contains('^ +"').any() for column in frame if column.dtype == pl.String)

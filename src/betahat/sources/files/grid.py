@@ -1,0 +1,89 @@
+"""What delimited text, JSON Lines and spreadsheets share: cells whose meaning is still to be found."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array, Mask
+from betahat.errors import listing
+from betahat.sources.files.header import Record
+
+#: The type to try for each column, by position. A reader may always give text instead.
+Types = Mapping[int, type[pl.DataType]]
+
+_CELLS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True, slots=True)
+class Lines:
+    """Where each row of a block is. The numbers are only worked out for a message."""
+
+    file: str
+    noun: str
+    numbers: Callable[[], Array]
+
+    def place(self, rows: Sequence[int]) -> str:
+        found = self.numbers()[list(rows)].tolist()
+        return f"{self.file}, {self.noun}{'s' * (len(found) > 1)} {listing(found)}"
+
+    def only(self, kept: Mask) -> "Lines":
+        return Lines(self.file, self.noun, lambda: self.numbers()[kept])
+
+
+@dataclass(frozen=True, slots=True)
+class Grid:
+    """A block of rows. Each column is named by its position in the file."""
+
+    frame: pl.DataFrame
+    lines: Lines
+    #: Every cell of the last row, read or not, since that is where totals are.
+    last_row: Callable[[], Sequence[str]] = list
+
+    def column(self, position: int) -> pl.Series:
+        return self.frame.get_column(str(position))
+
+    def only(self, kept: Mask) -> "Grid":
+        last_row = self.last_row if kept[-1:].any() else list
+        return Grid(self.frame.filter(kept), self.lines.only(kept), last_row)
+
+
+class Cells(ABC):
+    """A file of cells under a header."""
+
+    name: str
+    header: Sequence[str]
+    #: The first rows under the header.
+    sample: Sequence[Sequence[str]]
+    notes: Sequence[str] = ()
+    #: The separator, where the file is delimited text.
+    sep: str | None = None
+    #: False for a format that only programs write, which has no totals and no local style of numbers.
+    made_by_people = True
+
+    @abstractmethod
+    def grids(self, types: Types, size: int) -> Iterator[Grid]:
+        """The rows that are not blank, about `size` bytes at a time. `types` may change between blocks."""
+
+
+def grid_of(records: Iterable[Record], positions: Iterable[int], file: str, noun: str) -> Grid:
+    """Rows that Python has split, as text. Only a few exist as Python objects at any time."""
+    records, schema = iter(records), dict.fromkeys(map(str, positions), pl.String)
+    frames, lines = [pl.DataFrame(schema=schema)], [np.zeros(0, np.int64)]
+    last: list[str] = []
+    while part := list(islice(records, _CELLS_AT_ONCE // len(last) + 1 if last else 16)):
+        columns: dict[str, Any] = {key: [record.cells[int(key)] for record in part] for key in schema}
+        frames.append(pl.DataFrame(columns, schema))
+        lines.append(np.array([record.line for record in part]))
+        last = part[-1].cells
+    return Grid(pl.concat(frames).rechunk(), Lines(file, noun, lambda: np.concatenate(lines)), lambda: last)
+
+
+def skipped_rows_note(name: str, noun: str, header: Record, first: Record) -> list[str]:
+    if header is first:
+        return []
+    return [f"In {name} the column names are on {noun} {header.line}; what is above them was skipped."]

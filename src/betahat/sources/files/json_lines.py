@@ -1,0 +1,84 @@
+"""JSON Lines. Values are read as text, because a typed reader turns a value of another type into null."""
+
+import json
+from collections.abc import Iterator
+from itertools import islice
+
+import numpy as np
+import polars as pl
+
+from betahat.errors import DataError
+from betahat.sources.files import blocks
+from betahat.sources.files.grid import Cells, Grid, Lines, Types, grid_of
+from betahat.sources.files.header import HEAD_ROWS, Record
+from betahat.sources.files.inputs import Text
+
+_DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+
+
+class JsonLines(Cells):
+    made_by_people = False
+
+    def __init__(self, text: Text, wanted: frozenset[str]) -> None:
+        self._text, self.name = text, text.name
+        keys: dict[str, None] = {}
+        head: list[dict[str, object]] = []
+        # Writers often leave out a key whose value is missing, so a wanted one may come late.
+        for block, line in self._blocks(blocks.SAMPLE_BYTES):
+            for _, row in self._objects(block, line):
+                keys.update(dict.fromkeys(row))
+                head += [row][: HEAD_ROWS - len(head)]
+            if (keys and wanted <= keys.keys()) or line > 100_000:
+                break
+        if not keys:
+            raise DataError(f"{self.name} is empty. It needs one JSON object on each line.")
+        self.header = list(keys)
+        self.sample = list(map(self._cells, islice(head, HEAD_ROWS)))
+
+    def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
+        with self._text.stream() as stream:
+            line = 1
+            for block in blocks.read_blocks(stream, size, self.name, quotes=False):
+                yield block, line
+                line += blocks.count_byte(block, "\n")
+
+    def grids(self, types: Types, size: int) -> Iterator[Grid]:
+        for block, line in self._blocks(size):
+            if grid := self._regular(block, line, types):
+                yield grid
+            else:
+                records = (Record(at, at, self._cells(row)) for at, row in self._objects(block, line))
+                yield grid_of(records, types, self.name, "line")
+
+    def _regular(self, block: bytes, line: int, types: Types) -> Grid | None:
+        try:
+            frame = pl.read_ndjson(block, schema={self.header[position]: pl.String for position in types})
+        except pl.exceptions.PolarsError:
+            return None
+        height = frame.height
+        if height != blocks.count_byte(block, "\n") + (not block.endswith(b"\n")):
+            return None
+        frame.columns = list(map(str, types))
+        return Grid(frame, Lines(self.name, "line", lambda: np.arange(line, line + height)))
+
+    def _objects(self, block: bytes, first_line: int) -> Iterator[tuple[int, dict[str, object]]]:
+        for line, text in enumerate(self._text.decode(block, first_line).split("\n"), first_line):
+            if not text.strip():
+                continue
+            try:
+                row = _DECODER.decode(text)
+            except (ValueError, RecursionError):
+                row = None
+            if not isinstance(row, dict):
+                raise DataError(
+                    f"{self.name}, line {line} is not one whole JSON object. The file may be truncated, or "
+                    "be plain JSON: save it as JSON Lines, with one object on each line."
+                )
+            yield line, row
+
+    def _cells(self, row: dict[str, object]) -> list[str]:
+        values = map(row.get, self.header)
+        return [
+            "" if value is None else value if isinstance(value, str) else json.dumps(value)
+            for value in values
+        ]

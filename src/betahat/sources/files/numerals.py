@@ -1,0 +1,137 @@
+"""Numbers as people write them: decimal commas, grouped thousands, currency and percent signs."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import NoReturn
+
+import polars as pl
+
+from betahat.errors import quoted
+from betahat.sources.files.options import File, setting
+
+#: Raises an error about the first cell that the mask selects, given the rest of the sentence.
+Reject = Callable[[pl.Series, str], NoReturn]
+
+THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
+_SPACES = " \u00a0\u202f\u2009'’"
+
+
+def _digits(decimal: str, groups: str) -> str:
+    """The pattern of an unsigned number. Groups are of three digits, or of two as in India."""
+    point, group = re.escape(decimal), f"[{groups}]"
+    three, two = f"{group}[0-9]{{3}}", f"{group}[0-9]{{2}}"
+    whole = f"(?:[1-9][0-9]{{0,2}}(?:{three})+|[1-9][0-9]?(?:{two})+{three}|[0-9]+)"
+    return rf"^[+-]?(?:{whole}(?:{point}[0-9]*)?|{point}[0-9]+)(?:[eE][+-]?[0-9]+)?$"
+
+
+_PATTERNS = {".": _digits(".", "," + _SPACES), ",": _digits(",", "." + _SPACES)}
+
+
+def marks_shown(cells: Iterable[str]) -> set[str]:
+    """The decimal marks of those cells that can be read in only one way."""
+    shown: set[str] = set()
+    for cell in cells:
+        bare = cell.strip(" $€£¥%()\u00a0")
+        fitting = [mark for mark, pattern in _PATTERNS.items() if re.match(pattern, bare)]
+        shown.update(fitting if len(fitting) == 1 else ())
+    return shown
+
+
+def _undressed(cells: pl.Series) -> pl.Series:
+    """Without currency and percent signs, and with an ASCII minus for brackets or a trailing minus."""
+    return (
+        cells.str.replace("^[−–]", "-")
+        .str.replace(rf"^([+-]?\(?){_CURRENCY}\s*|\s*(?:{_CURRENCY}|%)(\)?)$", "${1}${2}")
+        .str.replace(r"^\(\s*([0-9.,].*?)\s*\)$", "-${1}")
+        .str.replace("^([0-9.,]+)-$", "-${1}")
+        .str.replace("^−", "-")
+    )
+
+
+def look_numeric(cells: pl.Series, thousands: str | None) -> pl.Series:
+    bare = _undressed(cells.str.replace_all("_", " ") if thousands == "_" else cells)
+    return (
+        bare.str.contains("|".join(_PATTERNS.values())) | cells.cast(pl.Float64, strict=False).is_not_null()
+    )
+
+
+class Numerals:
+    """How one column writes its numbers. The first cells that show a habit fix it for the rest."""
+
+    def __init__(self, file: File, sep: str | None, marks_in_file: Callable[[], set[str]]) -> None:
+        self.decimal = file.decimal or {",": ".", ".": ","}.get(file.thousands or "")
+        self.percent: bool | None = None
+        self._currency: str | None = None
+        self._thousands, self._sep, self._marks_in_file = file.thousands, sep, marks_in_file
+
+    def plain(self, cells: pl.Series, reject: Reject) -> pl.Series:
+        """Each cell as a program would write it. A cell that is no number comes back as null."""
+        if not self.percent and (simple := self._simple(cells)) is not None:
+            self.percent = False if cells.count() else self.percent
+            return simple
+        bare = _undressed(cells)
+        if self._thousands == "_":
+            bare = bare.str.replace_all("_", " ")
+        fits = {mark: bare.str.contains(pattern) for mark, pattern in _PATTERNS.items()}
+        self.decimal = self.decimal or self._find_decimal(bare, fits, reject)
+        decimal = self.decimal or "."
+        other = "," if decimal == "." else "."
+        if (misfits := fits[other] & ~fits[decimal]).any():
+            reject(
+                misfits,
+                f"does not fit the column's decimal mark {decimal!r}. "
+                f"Correct it, or use {setting('decimal', other)}.",
+            )
+        digits = bare.str.replace_all(f"[{other}{_SPACES}]", "").str.replace(",", ".", literal=True)
+        infinite = cells.str.contains(r"(?i)^[+-]?inf(inity)?$")
+        digits = digits.set(~(fits[decimal] | infinite).fill_null(False), None)
+        self._check_currency(cells, digits.is_not_null(), reject)
+        return self._scaled(cells, digits, reject)
+
+    def _simple(self, cells: pl.Series) -> pl.Series | None:
+        """The common cases, with no regular expression."""
+        if self.decimal == ",":
+            if cells.str.contains(".", literal=True).any():
+                return None
+            cells = cells.str.replace(",", ".", literal=True)
+        parsed = cells.cast(pl.Float64 if self.decimal else pl.Int64, strict=False)
+        return cells if parsed.null_count() == cells.null_count() else None
+
+    def _find_decimal(self, bare: pl.Series, fits: dict[str, pl.Series], reject: Reject) -> str | None:
+        points, commas = (fits["."] & ~fits[","]).sum(), (fits[","] & ~fits["."]).sum()
+        if points or commas:
+            return "." if points >= commas else ","
+        doubtful = fits["."] & bare.str.contains("[.,]")
+        if not doubtful.any():
+            return None
+        shown = self._marks_in_file()
+        if not (doubtful & bare.str.contains(",")).any():
+            # 1.234 is in doubt only where something hints at the continental style.
+            continental = "," in shown or (self._sep == ";" and not shown)
+            if not continental:
+                return "."
+        if len(shown) == 1:
+            return min(shown)
+        reject(
+            doubtful,
+            "reads two ways: its mark may start the decimals or group the thousands. "
+            f"Say which with {setting('decimal', '.')} or {setting('decimal', ',')}.",
+        )
+
+    def _check_currency(self, cells: pl.Series, numeric: pl.Series, reject: Reject) -> None:
+        signs = cells.str.extract(f"({_CURRENCY})").set(~numeric, None)
+        self._currency = self._currency or next(iter(signs.drop_nulls().head(1)), None)
+        if self._currency and (others := signs != self._currency).any():
+            reject(others, f"is not in {quoted(self._currency)}, as the cells above are. Use one currency.")
+
+    def _scaled(self, cells: pl.Series, digits: pl.Series, reject: Reject) -> pl.Series:
+        signed = cells.str.contains("%", literal=True)
+        # Zero is the same with or without the sign.
+        telling = (digits.cast(pl.Float64, strict=False) != 0).fill_null(False)
+        if self.percent is None and telling.any():
+            self.percent = bool(signed.filter(telling)[0])
+        if (odd := telling & (signed != bool(self.percent))).any():
+            reject(odd, "is in a column where only some numbers have a % sign. Give it to all or to none.")
+        # An exponent, because dividing by 100 would round twice.
+        return digits.zip_with(~telling, digits + "e-2") if self.percent else digits

@@ -1,0 +1,271 @@
+"""Sources that arrive piece by piece: lazy frames, iterators of frames, and the base that files share."""
+
+import json
+import tempfile
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, count
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from betahat.arrays import Array
+from betahat.errors import DataError, quoted
+from betahat.sources.base import Batch, Column, Kind, Labels, MemorySource, Numbers, Source
+from betahat.sources.polars_frame import PolarsSource, kind_of
+from betahat.sources.progress import ProgressBar
+
+Place = Callable[[Sequence[int]], str]
+
+_KIND_WORDS = {"number": "numbers", "time": "dates or times", "label": "text"}
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Consecutive rows in memory, and the share of the whole that ends with them."""
+
+    length: int
+    column: Callable[[str, int, int], Column]
+    place: Place | None = None
+    share: float | None = None
+
+
+def frame_piece(frame: pl.DataFrame, place: Place | None = None, share: float | None = None) -> Piece:
+    return Piece(frame.height, PolarsSource(frame).column, place, share)
+
+
+def kinds_differ(name: str, earlier: Kind, found: Kind, where: str, remedy: str) -> DataError:
+    return DataError(
+        f"Column {quoted(name)} holds {_KIND_WORDS[found]} in {where}, "
+        f"but {_KIND_WORDS[earlier]} before. {remedy}"
+    )
+
+
+@contextmanager
+def polars_errors(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError) as error:
+        reason = str(error).partition("\n")[0][:200]
+        raise DataError(f"{failure}: {reason!r}.") from error
+
+
+def collect_in_batches(frame: pl.LazyFrame, rows: int) -> Iterator[pl.DataFrame]:
+    return iter(frame.collect_batches(chunk_size=rows, engine="streaming"))
+
+
+class StreamSource(Source):
+    """Cuts pieces into batches, shows progress, and refuses a pass that cannot be made."""
+
+    def __init__(self, title: str, progress: bool | None) -> None:
+        self._title, self._progress, self._started = title, progress, False
+
+    @abstractmethod
+    def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
+        """One pass. The pieces may be of any size."""
+
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
+        if self._started and not self.replayable:
+            raise DataError(
+                f"This needs another pass over the rows, but {self._title} can be read only once. "
+                "Save the rows to a file, or supply them again with data=."
+            )
+        names = list(dict.fromkeys(names))
+        kinds = dict(zip(names, self.kinds(names), strict=True))
+        self._started, done = True, 0
+        with closing(ProgressBar(f"Reading {self._title}", self._progress)) as bar:
+            for piece in self.pieces(names, rows):
+                parts = -(-piece.length // rows)
+                for part in range(parts):
+                    start, stop = piece.length * part // parts, piece.length * (part + 1) // parts
+                    place = piece.place and partial(_shifted_place, piece.place, start)
+                    yield Batch(done + start, stop - start, partial(_load, piece, kinds, start, stop), place)
+                done += piece.length
+                bar.update(done, piece.share)
+        if not done:
+            yield Batch(0, 0, lambda name: _blank(kinds[name], 0))
+
+
+def _shifted_place(place: Place, start: int, rows: Sequence[int]) -> str:
+    return place([start + row for row in rows])
+
+
+def _load(piece: Piece, kinds: dict[str, Kind], start: int, stop: int, name: str) -> Column:
+    column = piece.column(name, start, stop)
+    # A stretch with no values has no type of its own.
+    if _kind(column) != kinds[name] and column.absent().all():
+        return _blank(kinds[name], stop - start)
+    return column
+
+
+def _kind(column: Column) -> Kind:
+    return "label" if isinstance(column, Labels) else "time" if column.ticks_per_day else "number"
+
+
+def _blank(kind: Kind, length: int) -> Column:
+    if kind == "label":
+        return Labels(np.full(length, -1, np.int32), np.zeros(0, object))
+    if kind == "time":
+        return Numbers(np.zeros(length, np.int64), np.ones(length, bool), 1)
+    return Numbers(np.full(length, np.nan))
+
+
+class LazyFrameSource(StreamSource):
+    """A polars query, run again for each pass on only the columns that the pass needs."""
+
+    _FAILURE = "The lazy frame's query failed"
+
+    def __init__(self, lazy_frame: pl.LazyFrame, progress: bool | None = None) -> None:
+        super().__init__("the lazy frame", progress)
+        self._frame = lazy_frame
+        with polars_errors(self._FAILURE):
+            self._schema = lazy_frame.collect_schema()
+        self.names = self._schema.names()
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return tuple(kind_of(name, self._schema[name]) for name in names)
+
+    def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
+        # By position, because polars reads a name such as ^x$ or * as a pattern.
+        chosen = self._frame.select(pl.nth([self.names.index(name) for name in names or self.names[:1]]))
+        with polars_errors(self._FAILURE):
+            yield from map(frame_piece, collect_in_batches(chosen, rows))
+
+
+class IteratorSource(StreamSource):
+    """Frames one after another. A list can be passed over again; an iterator only if it is spooled."""
+
+    def __init__(
+        self, frames: Iterable[Any], open_frame: Callable[[Any], MemorySource], progress: bool | None = None
+    ) -> None:
+        super().__init__("an iterator of frames", progress)
+        self._open, self._list = open_frame, frames if isinstance(frames, Sequence) else None
+        self.replayable = self._list is not None
+        self._rest = map(open_frame, frames)
+        self._ahead: list[MemorySource] = []
+        for frame in self._rest:
+            self._ahead.append(frame)
+            if frame.length:
+                break
+        if not self._ahead:
+            raise DataError("There are no frames. If they come from an iterator, it may have been used up.")
+        self._first = self._ahead[-1]
+        self.names = self._first.names
+        self._unread = enumerate(chain(self._ahead, self._rest), 1)
+        self._kinds: dict[str, Kind] = {}
+        self._spool: _Spool | None = None
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        unknown = [name for name in names if name not in self._kinds]
+        self._kinds.update(zip(unknown, self._first.kinds(unknown), strict=True))
+        return tuple(self._kinds[name] for name in names)
+
+    def keep_for_replay(self) -> None:
+        if not self.replayable and not self._started:
+            self._spool, self.replayable = _Spool(), True
+
+    def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
+        if self._list is not None:
+            for number, frame in enumerate(map(self._open, self._list), 1):
+                yield self._checked(frame, number, names, number / len(self._list))
+        elif self._spool is None:
+            for number, frame in self._unread:
+                yield self._checked(frame, number, names)
+        else:
+            # Every column asked about so far is kept, since a first pass may need only some of them.
+            kept = self._spool.choose(list(self._kinds), names)
+            for position in count():
+                if position == len(self._spool):
+                    if (following := next(self._unread, None)) is None:
+                        return
+                    self._spool.append(self._checked(following[1], following[0], kept))
+                yield self._spool.piece(position, names)
+
+    def _checked(
+        self, frame: MemorySource, number: int, names: Sequence[str], share: float | None = None
+    ) -> Piece:
+        if frame.length:
+            try:
+                frame.require(names)
+            except DataError as error:
+                raise DataError(f"Frame {number}: {error}") from None
+            for name, kind in zip(names, frame.kinds(names), strict=True):
+                if kind != self._kinds[name] and not frame.column(name, 0, frame.length).absent().all():
+                    remedy = "Give it one type in every frame."
+                    raise kinds_differ(name, self._kinds[name], kind, f"frame {number}", remedy)
+        return Piece(frame.length, frame.column, None, share)
+
+
+class _Spool:
+    """Columns in a temporary file that has no name, so that nothing outlives the process."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(prefix="betahat-")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._names: Sequence[str] | None = None
+        self._pieces: list[tuple[int, dict[str, Callable[[], Column]]]] = []
+
+    def __len__(self) -> int:
+        return len(self._pieces)
+
+    def choose(self, candidates: Sequence[str], needed: Sequence[str]) -> Sequence[str]:
+        if self._names is None:
+            self._names = candidates
+        for name in needed:
+            if name not in self._names:
+                raise DataError(
+                    f"Column {quoted(name)} was not kept from the iterator of frames, which can be read "
+                    "only once. Supply the rows again with data=."
+                )
+        return self._names
+
+    def append(self, piece: Piece) -> None:
+        names = (self._names or ()) if piece.length else ()
+        self._pieces.append(
+            (piece.length, {name: self._store(piece.column(name, 0, piece.length)) for name in names})
+        )
+
+    def piece(self, position: int, names: Sequence[str]) -> Piece:
+        length, stored = self._pieces[position]
+        columns = {name: stored[name]() for name in names if length}
+        return Piece(length, lambda name, start, stop: _sliced(columns[name], slice(start, stop)))
+
+    def _store(self, column: Column) -> Callable[[], Column]:
+        if isinstance(column, Numbers):
+            values, ticks = self._write(column.values), column.ticks_per_day
+            missing = None if column.missing is None else self._write(column.missing)
+            return lambda: Numbers(values(), missing() if missing else None, ticks)
+        codes, declared = self._write(column.codes), column.declared
+        if not all(isinstance(level, str) for level in column.levels):
+            levels = column.levels
+            return lambda: Labels(codes(), levels, declared)
+        text = self._write(np.frombuffer(json.dumps(column.levels.tolist()).encode(), np.uint8))
+        return lambda: Labels(codes(), np.array(json.loads(text().tobytes()), object), declared)
+
+    def _write(self, array: Array) -> Callable[[], Array]:
+        try:
+            offset = self._file.seek(0, 2)
+            np.save(self._file, array, allow_pickle=False)
+        except OSError as error:
+            raise DataError(
+                f"The frames cannot be kept on disk ({error}). Point TMPDIR at more space."
+            ) from None
+        return partial(self._read, offset)
+
+    def _read(self, offset: int) -> Array:
+        self._file.seek(offset)
+        array: Array = np.load(self._file, allow_pickle=False)
+        return array
+
+
+def _sliced(column: Column, rows: slice) -> Column:
+    if isinstance(column, Labels):
+        return Labels(column.codes[rows], column.levels, column.declared)
+    return Numbers(
+        column.values[rows], None if column.missing is None else column.missing[rows], column.ticks_per_day
+    )
