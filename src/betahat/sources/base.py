@@ -15,6 +15,9 @@ from betahat.threads import ordered_map
 Kind = Literal["number", "time", "label"]
 Result = TypeVar("Result")
 
+TICKS_PER_DAY = {"D": 1, "s": 86_400, "ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+KIND_WORDS = {"number": "numbers", "time": "dates or times", "label": "text"}
+
 
 @dataclass(slots=True)
 class Numbers:
@@ -50,6 +53,24 @@ class Labels:
 
 
 Column = Numbers | Labels
+
+
+def as_times(ticks: Array, ticks_per_day: int) -> Array:
+    unit = next(unit for unit, count in TICKS_PER_DAY.items() if count == ticks_per_day)
+    return ticks.astype(np.int64).view(f"datetime64[{unit}]")
+
+
+def plain_values(column: Column) -> Array:
+    """A column as one NumPy array, with None, NaT or NaN for missing values."""
+    if isinstance(column, Labels):
+        return np.append(column.levels.astype(object), np.array([None]))[column.codes]
+    values, blank = column.values, np.array(np.nan)
+    if column.ticks_per_day:
+        values = as_times(values, column.ticks_per_day)
+        # Frames hold no unit between days and milliseconds.
+        values = values.astype("datetime64[ms]") if column.ticks_per_day == 86_400 else values
+        blank = np.array("NaT", values.dtype)
+    return values if column.missing is None else np.where(column.missing, blank, values)
 
 
 class Batch:

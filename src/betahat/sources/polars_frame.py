@@ -1,14 +1,13 @@
 """polars frames, and the conversion of polars columns that every file format shares."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from betahat.errors import DataError, quoted
-from betahat.sources.base import Column, Kind, Labels, MemorySource, Numbers
-
-_TICKS_PER_DAY = {"ms": 86_400 * 10**3, "us": 86_400 * 10**6, "ns": 86_400 * 10**9}
+from betahat.sources.base import TICKS_PER_DAY, Column, Kind, Labels, MemorySource, Numbers
 
 
 def kind_of(name: str, dtype: pl.DataType) -> Kind:
@@ -28,7 +27,7 @@ def convert(series: pl.Series) -> Column:
         return _labels(series)
     ticks = 0
     if kind == "time":
-        ticks = 1 if dtype == pl.Date else _TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
+        ticks = 1 if dtype == pl.Date else TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
         series = series.to_physical()
     elif dtype.is_decimal():
         # Through text, because that rounds each decimal correctly and a direct cast does not.
@@ -61,3 +60,13 @@ class PolarsSource(MemorySource):
 
     def column(self, name: str, start: int, stop: int) -> Column:
         return convert(self._frame.get_column(name).slice(start, stop - start))
+
+
+def series_source(name: str, values: Any) -> PolarsSource:
+    """A polars Series or an Arrow array, which is not copied."""
+    series = values if isinstance(values, pl.Series) else pl.from_arrow(values, rechunk=False)
+    assert isinstance(series, pl.Series)
+    if series.dtype == pl.Categorical and getattr(getattr(values, "type", None), "ordered", False):
+        whole = values.combine_chunks() if hasattr(values, "chunks") else values
+        series = series.cast(pl.Enum(whole.dictionary.to_pylist()))
+    return PolarsSource(series.alias(name).to_frame())

@@ -16,13 +16,11 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.errors import DataError, quoted
-from betahat.sources.base import Batch, Column, Kind, Labels, MemorySource, Numbers, Source
+from betahat.sources.base import KIND_WORDS, Batch, Column, Kind, Labels, MemorySource, Numbers, Source
 from betahat.sources.polars_frame import PolarsSource, kind_of
 from betahat.sources.progress import ProgressBar
 
 Place = Callable[[Sequence[int]], str]
-
-_KIND_WORDS = {"number": "numbers", "time": "dates or times", "label": "text"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,8 +39,8 @@ def frame_piece(frame: pl.DataFrame, place: Place | None = None, share: float | 
 
 def kinds_differ(name: str, earlier: Kind, found: Kind, where: str, remedy: str) -> DataError:
     return DataError(
-        f"Column {quoted(name)} holds {_KIND_WORDS[found]} in {where}, "
-        f"but {_KIND_WORDS[earlier]} before. {remedy}"
+        f"Column {quoted(name)} holds {KIND_WORDS[found]} in {where}, "
+        f"but {KIND_WORDS[earlier]} before. {remedy}"
     )
 
 

@@ -1,0 +1,124 @@
+"""Transforms that are defined by state: center, scale, poly, bs and ns. Their columns equal R's."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import FormulaError
+from betahat.formula.functions import function_of, settings
+from betahat.formula.syntax import Call, render
+from betahat.design.values import ROUNDING, Value, constant, typical
+from betahat.kernels.double import Doubles
+from betahat.limits import MAX_COLUMNS, MAX_DEGREE
+
+STATEFUL = ("center", "scale", "poly", "bs", "ns")
+
+
+@dataclass(frozen=True)
+class Basis:
+    """A call to one of the STATEFUL functions, with its settings checked.
+
+    Its state is a list of numbers. For center and scale: the centre and the divisor. For poly: the
+    recurrence's shifts, then its divisors. For splines: the knots, with the two bounds outermost.
+    """
+
+    function: str
+    #: The number of columns.
+    width: int
+    degree: int
+    #: The state as far as the formula gives it, with None for what the data must supply.
+    given: tuple[float | None, ...]
+    intercept: bool = False
+
+    def columns(self, x: Value, state: Sequence[float]) -> list[Value]:
+        if self.function == "poly":
+            return _orthogonal(x, state) if state else [x ** constant(k + 1) for k in range(self.width)]
+        if self.function in ("bs", "ns"):
+            return self._spline(x, state)
+        centred = x - constant(state[0])
+        return [centred if state[1] == 1 else centred / constant(state[1])]
+
+    def _spline(self, x: Value, state: Sequence[float]) -> list[Value]:
+        from scipy.interpolate import BSpline
+
+        low, high = state[0], state[-1]
+        knots = np.array([low] * self.degree + list(state) + [high] * self.degree)
+        mix = np.eye(len(knots) - self.degree - 1)[:, 0 if self.intercept else 1 :]
+        points = x.number.hi
+        if self.function == "bs":
+            values = BSpline(knots, mix, self.degree)(points)
+        else:
+            curvature = BSpline(knots, mix, 3)([low, high], nu=2)
+            spline = BSpline(knots, mix @ np.linalg.qr(curvature.T, mode="complete")[0][:, 2:], 3)
+            inside = np.clip(points, low, high)
+            values, beyond = spline(inside), np.flatnonzero(points != inside)
+            values[beyond] += spline(inside[beyond], nu=1) * (points - inside)[beyond, None]
+        moved = (x.relative + ROUNDING) * typical(points) + x.absolute
+        absolute = 4 * ROUNDING + moved / (high - low)
+        return [Value(Doubles(column), 0.0, absolute, x.single) for column in values.T]
+
+
+def _orthogonal(x: Value, state: Sequence[float]) -> list[Value]:
+    degree = len(state) // 2
+    shifts, divisors = state[:degree], state[degree:]
+    columns = [constant(1 / divisors[0])]
+    for k in range(degree):
+        column = (x - constant(shifts[k])) * columns[k]
+        if k:
+            column = column - constant(divisors[k]) * columns[k - 1]
+        columns.append(column * constant(1 / divisors[k + 1]))
+    return columns[1:]
+
+
+def basis_of(call: Call) -> Basis:
+    function, given = str(function_of(call)), settings(call)
+
+    def whole(key: str, default: int, least: int, most: int) -> int:
+        value = given.get(key, default)
+        if type(value) is not int or not least <= value <= most:
+            raise FormulaError(f"In {render(call)}, {key} must be a whole number from {least} to {most:,}.")
+        return value
+
+    def numbers(key: str) -> list[float]:
+        values: Any = given[key] if isinstance(given[key], tuple) else (given[key],)
+        if not all(type(value) in (int, float) and math.isfinite(value) for value in values):
+            raise FormulaError(f"In {render(call)}, {key} must be numeric.")
+        return sorted(map(float, values))
+
+    def flag(key: str) -> bool:
+        if given.get(key, False) not in (True, False):
+            raise FormulaError(f"In {render(call)}, {key} must be True or False.")
+        return bool(given.get(key))
+
+    def statistic(key: str, neutral: float) -> float | None:
+        if isinstance(given.get(key, True), bool):
+            return None if given.get(key, True) else neutral
+        if len(numbers(key)) != 1 or (key == "scale" and numbers(key) == [0]):
+            raise FormulaError(f"In {render(call)}, {key} must be one number, and a scale cannot be 0.")
+        return numbers(key)[0]
+
+    if function in ("center", "scale"):
+        return Basis(
+            function,
+            1,
+            1,
+            (statistic("center", 0.0), statistic("scale", 1.0) if function == "scale" else 1.0),
+        )
+    if function == "poly":
+        degree = whole("degree", 1, 1, MAX_DEGREE)
+        return Basis(function, degree, degree, () if flag("raw") else (None,) * (2 * degree + 1))
+    degree = whole("degree", 3, 1, MAX_DEGREE)
+    least = (degree if function == "bs" else 1) + flag("intercept")
+    inner: Sequence[float | None] = numbers("knots") if "knots" in given else []
+    width = whole("df", least + len(inner), least, MAX_COLUMNS)
+    if "knots" not in given:
+        inner = [None] * (width - least)
+    elif width != least + len(inner):
+        raise FormulaError(f"In {render(call)}, df and knots disagree. Give only one of them.")
+    bounds: Sequence[float | None] = numbers("bounds") if "bounds" in given else [None, None]
+    if len(bounds) != 2:
+        raise FormulaError(f"In {render(call)}, bounds must be two numbers, like [0, 100].")
+    return Basis(function, width, degree, (bounds[0], *inner, bounds[1]), flag("intercept"))

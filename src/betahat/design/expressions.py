@@ -1,0 +1,132 @@
+"""Computing a formula's variables on one batch."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from betahat.design.bases import STATEFUL, basis_of
+from betahat.design.values import Value, apply, compare, constant, widened
+from betahat.errors import DataError, FormulaError, quoted
+from betahat.formula.functions import ELEMENTWISE, function_of
+from betahat.formula.syntax import COMPARISONS, Call, Chain, Name, Negation, Node, Number, Power, Text, render
+from betahat.kernels.double import Doubles
+from betahat.kernels.keys import factorise
+from betahat.sources.base import Batch, Column, Labels, Numbers, as_times
+
+#: The numbers that define each stateful transform, by its text.
+State = Mapping[str, Sequence[float]]
+
+_ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+}
+
+
+class Evaluator:
+    def __init__(self, batch: Batch, state: State) -> None:
+        self._batch, self._state = batch, state
+        self._known: dict[Node, list[Value]] = {}
+
+    def columns(self, node: Node) -> list[Value]:
+        if node not in self._known:
+            with np.errstate(all="ignore"):
+                self._known[node] = self._compute(node)
+        return self._known[node]
+
+    def value(self, node: Node) -> Value:
+        first, *others = self.columns(node)
+        if others:
+            raise FormulaError(f"{render(node)} has several columns, so it must be a term of its own.")
+        return first
+
+    def labels(self, node: Node) -> Labels:
+        """A variable as a factor."""
+        if isinstance(node, Call) and function_of(node) == "C":
+            node = node.arguments[0]
+        if isinstance(node, Name):
+            return as_labels(self._batch[node.text])
+        return as_labels(Numbers(self.value(node).number.hi))
+
+    def _compute(self, node: Node) -> list[Value]:
+        function = function_of(node)
+        match node:
+            case Name(name):
+                column = self._batch[name]
+                if isinstance(column, Labels):
+                    raise not_numeric(name, column)
+                return [widened(column.values, column.missing, column.ticks_per_day)]
+            case Number():
+                whole = node.text.isdigit() and len(node.text) < 20
+                return [
+                    Value(Doubles.of_integers(np.array(int(node.text), np.uint64)))
+                    if whole
+                    else constant(node.value)
+                ]
+            case Negation(operand):
+                return [-self.value(operand)]
+            case Power(base, exponent):
+                return [self.value(base) ** self.value(exponent)]
+            case Chain((left, right), (comparison,)) if comparison in COMPARISONS:
+                return [self._compare(comparison, left, right)]
+            case Chain(operands, operators) if operators[0] in _ARITHMETIC:
+                result = self.value(operands[0])
+                for symbol, operand in zip(operators, operands[1:], strict=True):
+                    result = _ARITHMETIC[symbol](result, self.value(operand))
+                return [result]
+            case Call(_, (argument, *_)) if function in STATEFUL:
+                return basis_of(node).columns(self.value(argument), self._state[render(node)])
+            case Call(_, (argument,)) if function == "I":
+                return [self.value(argument)]
+            case Call(_, (argument,)) if function in ELEMENTWISE:
+                return [apply(str(function), self.value(argument))]
+        raise FormulaError(
+            f"{render(node)} cannot be used in arithmetic. Use numbers, columns, + - * / ^, functions and "
+            "one comparison at a time; a name with spaces goes in backticks."
+        )
+
+    def _compare(self, comparison: str, left: Node, right: Node) -> Value:
+        for name, text in (left, right), (right, left):
+            if isinstance(name, Name) and isinstance(text, Text):
+                column = self._batch[name.text]
+                if isinstance(column, Labels) and comparison in ("==", "!="):
+                    matches = np.append((column.levels == text.value) == (comparison == "=="), np.nan)
+                    return Value(Doubles(matches[column.codes]))
+                if isinstance(column, Numbers) and column.ticks_per_day:
+                    self._known[text] = [_moment(text.value)]
+        return compare(comparison, self.value(left), self.value(right))
+
+
+def _moment(text: str) -> Value:
+    try:
+        microseconds = np.array(text, "datetime64[us]").astype(np.int64)
+    except ValueError:
+        raise FormulaError(
+            f"{quoted(text)} is not a date. Write it like '2024-03-01' or '2024-03-01 12:00'."
+        ) from None
+    return Value(Doubles.of_integers(microseconds) / 86_400e6)
+
+
+def not_numeric(name: str, column: Labels) -> DataError:
+    example = f" such as {quoted(column.levels[0])}" if len(column.levels) else ""
+    return DataError(
+        f"Column {quoted(name)} holds text or categories{example}, but it is used as a number. "
+        "Convert it to numbers, or use it as a term of its own."
+    )
+
+
+def as_labels(column: Column) -> Labels:
+    """The distinct values of any column as levels. Times become ISO text, which sorts in their order."""
+    if isinstance(column, Labels):
+        return column
+    codes, levels = factorise(column.values)
+    if column.missing is not None:
+        codes[column.missing] = -1
+    if levels.dtype.kind == "f" and not (finite := np.isfinite(levels)).all():
+        codes = np.append(np.where(finite, np.cumsum(finite) - 1, -1), -1).astype(np.int32)[codes]
+        levels = levels[finite]
+    if column.ticks_per_day:
+        levels = np.datetime_as_string(as_times(levels, column.ticks_per_day), "auto").astype(object)
+    return Labels(codes, levels)

@@ -1,0 +1,186 @@
+"""Arithmetic on columns in double-double, carrying along how far rounding in the inputs could move them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.kernels.double import Doubles
+from betahat.kernels.eliminate import SAVED_DIGITS, SINGLE_PRECISION
+
+#: The error of a function that is computed in float64.
+ROUNDING = 2.0**-51
+_DOUBLE_ROUNDING = 2.0**-103
+
+
+@dataclass(slots=True)
+class Value:
+    """A column or a constant. Each row is uncertain by about relative·|value| + absolute.
+
+    A row is NaN where an input is missing or infinite, or the value is undefined.
+    """
+
+    number: Doubles
+    relative: float = 0.0
+    absolute: float = 0.0
+    #: Whether the uncertainty comes from float32.
+    single: bool = False
+
+    @property
+    def size(self) -> float:
+        return typical(self.number.hi)
+
+    def __add__(self, other: "Value") -> "Value":
+        return self._sum(other, self.number + other.number)
+
+    def __sub__(self, other: "Value") -> "Value":
+        return self._sum(other, self.number - other.number)
+
+    def _sum(self, other: "Value", number: Doubles) -> "Value":
+        # The larger operand is at most the result plus the smaller one.
+        both = self.relative + other.relative
+        smaller = min(self.size, other.size) if both else 0.0
+        absolute = self.absolute + other.absolute + both * smaller
+        return Value(number, max(self.relative, other.relative), absolute, self.single or other.single)
+
+    def __mul__(self, other: "Value") -> "Value":
+        absolute = sum(a.absolute * b.size for a, b in ((self, other), (other, self)) if a.absolute)
+        return Value(
+            self.number * other.number, self.relative + other.relative, absolute, self.single or other.single
+        )
+
+    def __truediv__(self, other: "Value") -> "Value":
+        number = self.number / other.number
+        absolute = 0.0
+        if self.absolute or other.absolute:
+            absolute = (self.absolute + other.absolute * typical(number.hi)) / (other.size or 1.0)
+        return Value(number, self.relative + other.relative, absolute, self.single or other.single)
+
+    def __neg__(self) -> "Value":
+        return Value(-self.number, self.relative, self.absolute, self.single)
+
+    def __pow__(self, other: "Value") -> "Value":
+        base, exponent = self.number.hi, other.number.hi
+        if exponent.ndim == 0 and 1 <= abs(exponent) <= 1024 and float(exponent).is_integer():
+            result = self
+            for bit in bin(int(abs(exponent)))[3:]:
+                result = result * result * self if bit == "1" else result * result
+            return result if exponent > 0 else constant(1.0) / result
+        # Adding 0·x keeps a missing x missing, even in x^0 and 1^x.
+        values = finite_or_nan(np.power(base, exponent) + 0 * base + 0 * exponent)
+        relative = ROUNDING + other.size * self.relative + other.relative * typical(np.log(np.abs(values)))
+        absolute = self.absolute and self.absolute * other.size * typical(values) / (self.size or 1.0)
+        return Value(Doubles(values), relative, absolute, self.single or other.single)
+
+
+def constant(number: float) -> Value:
+    return Value(Doubles(number))
+
+
+def typical(values: Array) -> float:
+    """The root mean square of a sample, less its largest hundredth, so that one spike sets no tolerance."""
+    sample = np.abs(values.ravel()[:: values.size // 512 + 1])
+    sample = np.sort(sample[np.isfinite(sample)])
+    sample = sample[: len(sample) - (len(sample) + 80) // 100]
+    top = float(sample[-1]) if len(sample) else 0.0
+    return top and top * float(np.sqrt(np.mean(np.square(sample / top))))
+
+
+def finite_or_nan(values: Floats) -> Floats:
+    infinite = np.isinf(values)
+    return np.where(infinite, np.nan, values) if infinite.any() else values
+
+
+def input_error(dtype: np.dtype) -> float:
+    """The relative error allowed for in a column that does not hold only whole numbers."""
+    return 0.0 if dtype.kind != "f" else SAVED_DIGITS if dtype.itemsize >= 8 else SINGLE_PRECISION
+
+
+def widened(values: Array, missing: Array | None, ticks_per_day: int) -> Value:
+    """A column of the data, exactly; times become days."""
+    relative = input_error(values.dtype)
+    if (
+        not relative
+        and values.itemsize == 8
+        and len(values)
+        and max(int(values.max()), -int(values.min())) > 2**53
+    ):
+        number = Doubles.of_integers(values)
+    else:
+        number = Doubles(finite_or_nan(np.ascontiguousarray(values, np.float64)))
+    largest = 2.0**24 if relative == SINGLE_PRECISION else 2.0**53
+    if relative and all(_is_whole(part, largest) for part in (number.hi[:64], number.hi)):
+        relative = 0.0
+    if ticks_per_day > 1:
+        number, relative = number / float(ticks_per_day), relative + _DOUBLE_ROUNDING
+    if missing is not None:
+        number = number.map(lambda half: np.where(missing, np.nan, half))
+    return Value(number, relative, 0.0, relative == SINGLE_PRECISION)
+
+
+def _is_whole(values: Floats, largest: float) -> bool:
+    return not ((np.abs(values - np.rint(values)) > 0).any() or (np.abs(values) > largest).any())
+
+
+_Function = Callable[[Floats], Floats]
+#: Each function, and its slope.
+_FUNCTIONS: dict[str, tuple[_Function, _Function]] = {
+    "log": (np.log, lambda x: 1 / x),
+    "log2": (np.log2, lambda x: 1 / (x * np.log(2))),
+    "log10": (np.log10, lambda x: 1 / (x * np.log(10))),
+    "log1p": (np.log1p, lambda x: 1 / (1 + x)),
+    "exp": (np.exp, np.exp),
+    "sqrt": (np.sqrt, lambda x: 0.5 / np.sqrt(x)),
+    "sin": (np.sin, np.cos),
+    "cos": (np.cos, lambda x: -np.sin(x)),
+    "tan": (np.tan, lambda x: np.cos(x) ** -2),
+    "asin": (np.arcsin, lambda x: (1 - x * x) ** -0.5),
+    "acos": (np.arccos, lambda x: -((1 - x * x) ** -0.5)),
+    "atan": (np.arctan, lambda x: 1 / (1 + x * x)),
+    "sinh": (np.sinh, np.cosh),
+    "cosh": (np.cosh, np.sinh),
+    "tanh": (np.tanh, lambda x: np.cosh(x) ** -2),
+    "asinh": (np.arcsinh, lambda x: (x * x + 1) ** -0.5),
+    "acosh": (np.arccosh, lambda x: (x * x - 1) ** -0.5),
+    "atanh": (np.arctanh, lambda x: 1 / (1 - x * x)),
+}
+
+
+def apply(function: str, value: Value) -> Value:
+    x, low = value.number.halves()
+    if function == "abs":
+        return Value(
+            value.number.map(lambda half: half * np.sign(x)), value.relative, value.absolute, value.single
+        )
+    compute, slope = _FUNCTIONS[function]
+    result = finite_or_nan(np.asarray(compute(x)))
+    if low is not None:
+        # First order in the low half, which matters in the sine of a timestamp.
+        result = np.asarray(result + np.nan_to_num(slope(x) * low, posinf=0, neginf=0))
+    sample, values = (part.ravel()[:: part.size // 512 + 1] for part in (x, result))
+    moved = np.abs(slope(sample)) * (value.relative * np.abs(sample) + value.absolute)
+    if function in ("exp", "sqrt"):
+        return Value(Doubles(result), ROUNDING + typical(moved / values), 0.0, value.single)
+    # A sine that should be 0 is as large as the rounding of its argument, even if that is a whole multiple of π.
+    rounding = ROUNDING * typical(sample) if function in ("sin", "cos") else 0.0
+    return Value(Doubles(result), ROUNDING, typical(moved) + rounding, value.single)
+
+
+_COMPARISONS: dict[str, Callable[[Floats, float], Array]] = {
+    "==": np.equal,
+    "!=": np.not_equal,
+    "<": np.less,
+    "<=": np.less_equal,
+    ">": np.greater,
+    ">=": np.greater_equal,
+}
+
+
+def compare(operator: str, left: Value, right: Value) -> Value:
+    difference = (left.number - right.number).hi
+    # A computed value is compared as it would be in float64, so that 0.1 * 5 == 0.5.
+    difference = np.where(
+        (left.number.hi == right.number.hi) & (np.abs(left.number.hi) < 2.0**53), 0.0, difference
+    )
+    return Value(Doubles(np.where(np.isnan(difference), np.nan, _COMPARISONS[operator](difference, 0.0))))

@@ -1,0 +1,17 @@
+"""`Fit`, the one result. It is frozen and thin: each group of its methods delegates to a lower layer."""
+
+from typing import TYPE_CHECKING
+
+from betahat.fit.diagnosis import Diagnosis
+from betahat.fit.presentation import Presentation
+from betahat.fit.storage import Storage
+from betahat.spelling import unknown_attribute
+
+
+class Fit(Diagnosis, Presentation, Storage):
+    """The result of `ols`. Its size depends on the number of coefficients, not of rows."""
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            raise unknown_attribute(self, name)

@@ -1,0 +1,1 @@
+"""Formulas: text to terms, by a closed grammar. Knows nothing of data but its column names."""

@@ -1,0 +1,97 @@
+"""The functions that a formula may call, and the settings that each takes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from betahat.errors import FormulaError, quoted, suggestion
+from betahat.formula.syntax import Call, Name, Negation, Node, Number, Text, children, render, walk
+
+ELEMENTWISE = (
+    *("log", "log2", "log10", "log1p", "exp", "sqrt", "abs"),
+    *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+)
+CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly")
+
+#: Each function's settings, in the order in which they may follow its first argument.
+_SETTINGS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys(ELEMENTWISE, ()),
+    "I": (),
+    "offset": (),
+    "center": ("center",),
+    "scale": ("center", "scale"),
+    "poly": ("degree", "raw"),
+    "bs": ("df", "knots", "degree", "intercept", "bounds"),
+    "ns": ("df", "knots", "intercept", "bounds"),
+    "C": ("contrast", "ref"),
+}
+_SPELLINGS = {"Boundary.knots": "bounds", "contr": "contrast", "reference": "ref"}
+_TRUTHS = {"True": True, "TRUE": True, "False": False, "FALSE": False}
+
+
+def function_of(node: Node) -> str | None:
+    """The function that a node calls, under its one canonical name."""
+    if not isinstance(node, Call):
+        return None
+    bare = node.function.removeprefix("np.").replace("arc", "a", 1)
+    return bare if bare in ELEMENTWISE else "C" if node.function == "factor" else node.function
+
+
+def settings(call: Call) -> dict[str, Any]:
+    """The constants after the first argument, by name."""
+    function = str(function_of(call))
+    if function not in _SETTINGS:
+        hint = suggestion(call.function, [*_SETTINGS, "factor"], "functions")
+        raise FormulaError(f"A formula cannot call {quoted(call.function)}. {hint}")
+    allowed = _SETTINGS[function]
+    takes = "one column or expression" + (f", then {', '.join(allowed)}" if allowed else "")
+    given = [
+        *zip(allowed, call.arguments[1:], strict=False),
+        *((_SPELLINGS.get(k, k), v) for k, v in call.keywords),
+    ]
+    named = dict(given)
+    if (
+        not 1 <= len(call.arguments) <= len(allowed) + 1
+        or len(named) < len(given)
+        or named.keys() - set(allowed)
+    ):
+        raise FormulaError(f"Cannot read {render(call)}: {call.function} takes {takes}.")
+    return {key: _constant(value, call) for key, value in named.items()}
+
+
+def _constant(node: Node, call: Call) -> Any:
+    match node:
+        case Number():
+            return int(node.text) if node.text.isdigit() and len(node.text) < 20 else node.value
+        case Negation(Number() as number):
+            return -_constant(number, call)
+        case Text(value):
+            return value
+        case Name(text) if text in _TRUTHS or text in CONTRASTS:
+            return _TRUTHS.get(text, text)
+        case Call("c", items, ()):
+            return tuple(_constant(item, call) for item in items)
+    raise FormulaError(
+        f"In {render(call)}, {render(node)} must be a number, quoted text, True, False, a list like [1, 2], "
+        f"or one of {', '.join(CONTRASTS)}."
+    )
+
+
+def operands(node: Node) -> tuple[Node, ...]:
+    """The children that are computed from the data, which a function's settings are not."""
+    return node.arguments[:1] if isinstance(node, Call) and node.function != "cbind" else children(node)
+
+
+def columns_in(*nodes: Node, inside: Callable[[Node], tuple[Node, ...]] = operands) -> list[str]:
+    found = (part for node in nodes for part in walk(node, inside))
+    return list(dict.fromkeys(part.text for part in found if isinstance(part, Name)))
+
+
+def measured_columns(*nodes: Node) -> list[str]:
+    """The columns that are used other than as the whole argument of C()."""
+
+    def inside(node: Node) -> tuple[Node, ...]:
+        return tuple(
+            part for part in operands(node) if not (function_of(node) == "C" and isinstance(part, Name))
+        )
+
+    return columns_in(*nodes, inside=inside)

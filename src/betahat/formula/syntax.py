@@ -1,0 +1,243 @@
+"""The expression grammar that formulas and hypotheses share, with R's precedence."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NoReturn
+
+from betahat.errors import FormulaError, LimitError, quoted
+from betahat.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+
+
+@dataclass(frozen=True)
+class Number:
+    text: str
+
+    @property
+    def value(self) -> float:
+        return float(self.text)
+
+
+@dataclass(frozen=True)
+class Text:
+    value: str
+
+
+@dataclass(frozen=True)
+class Dot:
+    pass
+
+
+@dataclass(frozen=True)
+class Call:
+    function: str
+    arguments: tuple["Node", ...]
+    keywords: tuple[tuple[str, "Node"], ...] = ()
+
+
+@dataclass(frozen=True)
+class Negation:
+    operand: "Node"
+
+
+@dataclass(frozen=True)
+class Power:
+    base: "Node"
+    exponent: "Node"
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Operands joined by operators of one precedence; flat, so that a long sum is not a deep tree."""
+
+    operands: tuple["Node", ...]
+    operators: tuple[str, ...]
+
+
+Node = Name | Number | Text | Dot | Call | Negation | Power | Chain
+
+COMPARISONS = ("==", "!=", "<=", ">=", "<", ">")
+_LEVELS = (("~",), ("|",), COMPARISONS, ("+", "-"), ("*", "/"), (":",))
+_PRECEDENCE = {operator: level for level, operators in enumerate(_LEVELS) for operator in operators}
+_NEGATION, _POWER, _ATOM = range(len(_LEVELS), len(_LEVELS) + 3)
+
+# Everything outside ASCII that is not white space counts as a letter, so that accents and any script work.
+_LETTER = r"(?:[A-Za-z_]|[^\x00-\xa0\s\u2010-\u201f\u2212\u00d7\ud800-\udfff])"
+_NAME = rf"\.?{_LETTER}(?:{_LETTER}|[0-9.])*"
+PLAIN_NAME = re.compile(_NAME)
+_TOKEN = re.compile(
+    rf"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+    |(?P<name>{_NAME})
+    |(?P<quoted>`(?:[^`]|``)+`)
+    |(?P<text>"[^"]*"|'[^']*')
+    |(?P<symbol>\*\*|[=!<>]=|[-+*/:^~|()\[\],=<>.])
+    |(?P<other>\S)""",
+    re.VERBOSE,
+)
+_BACKTICKS = "Put a name with spaces or symbols in backticks, like `unit price`."
+
+
+class _Parser:
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._tokens = [(str(found.lastgroup), found[0], found.start()) for found in _TOKEN.finditer(source)]
+        self._tokens.append(("end", "", len(source)))
+        self._next = self._depth = 0
+
+    def _fail(self, expected: str, remedy: str = "") -> NoReturn:
+        kind, text, position = self._tokens[self._next]
+        found = "it ends" if kind == "end" else f"{quoted(text)} stands at character {position + 1}"
+        if text in ("`", '"', "'"):
+            remedy = "Close the quotation."
+        raise FormulaError(
+            f"Cannot read {quoted(self._source)}: {found}, where {expected} should be. {remedy}".strip()
+        )
+
+    def _take(self, *symbols: str) -> str | None:
+        kind, text, _ = self._tokens[self._next]
+        if kind != "symbol" or text not in symbols:
+            return None
+        self._next += 1
+        return text
+
+    def _close(self, symbol: str) -> None:
+        if not self._take(symbol):
+            self._fail(
+                f"an operator or {symbol!r}", "" if self._tokens[self._next][0] == "end" else _BACKTICKS
+            )
+
+    def whole(self) -> Node:
+        node = self._chain(0)
+        if self._tokens[self._next][0] != "end":
+            equals = self._tokens[self._next][1] == "="
+            self._fail(
+                "an operator", "A formula has ~ between its sides, like y ~ x." if equals else _BACKTICKS
+            )
+        return node
+
+    def _chain(self, level: int) -> Node:
+        if level == len(_LEVELS):
+            return self._signed()
+        operands, operators = [self._chain(level + 1)], []
+        while operator := self._take(*_LEVELS[level]):
+            operators.append(operator)
+            operands.append(self._chain(level + 1))
+        return Chain(tuple(operands), tuple(operators)) if operators else operands[0]
+
+    def _signed(self) -> Node:
+        self._depth += 1
+        if self._depth > MAX_FORMULA_DEPTH:
+            raise LimitError(
+                f"The formula nests more than {MAX_FORMULA_DEPTH} deep. Compute a column beforehand."
+            )
+        if sign := self._take("-", "+"):
+            node = Negation(self._signed()) if sign == "-" else self._signed()
+        else:
+            node = self._atom()
+            if self._take("^", "**"):
+                node = Power(node, self._signed())
+        self._depth -= 1
+        return node
+
+    def _atom(self) -> Node:
+        if self._take("("):
+            node = self._chain(2)
+            self._close(")")
+            return node
+        if self._take("["):
+            return self._call("c", "]")
+        if self._take("."):
+            return Dot()
+        kind, text, _ = self._tokens[self._next]
+        if kind not in ("number", "name", "quoted", "text"):
+            self._fail("a name or a number", _BACKTICKS if kind == "other" else "")
+        self._next += 1
+        if kind == "name":
+            return self._call(text, ")") if self._take("(") else Name(text)
+        if kind == "quoted":
+            return Name(text[1:-1].replace("``", "`"))
+        return Number(text) if kind == "number" else Text(text[1:-1])
+
+    def _call(self, function: str, closer: str) -> Call:
+        arguments: list[Node] = []
+        keywords: list[tuple[str, Node]] = []
+        while not self._take(closer):
+            if (arguments or keywords) and not self._take(","):
+                self._close(closer)
+            kind, text, _ = self._tokens[self._next]
+            if kind == "name" and self._tokens[self._next + 1][1] == "=":
+                self._next += 2
+                keywords.append((text, self._chain(2)))
+            else:
+                arguments.append(self._chain(2))
+        return Call(function, tuple(arguments), tuple(keywords))
+
+
+def parse(source: str) -> Node:
+    if len(source) > MAX_FORMULA_LENGTH:
+        raise LimitError(
+            f"The formula has {len(source):,} characters, and the limit is {MAX_FORMULA_LENGTH:,}. "
+            "Write . for all the other columns."
+        )
+    return _Parser(source).whole()
+
+
+def is_chain(node: Node, *operators: str) -> bool:
+    return isinstance(node, Chain) and set(node.operators) <= set(operators)
+
+
+def children(node: Node) -> tuple[Node, ...]:
+    match node:
+        case Call(_, arguments, keywords):
+            return arguments + tuple(value for _, value in keywords)
+        case Negation(operand):
+            return (operand,)
+        case Power(base, exponent):
+            return base, exponent
+        case Chain(operands):
+            return operands
+    return ()
+
+
+def walk(node: Node, inside: Callable[[Node], tuple[Node, ...]] = children) -> Iterator[Node]:
+    """The node and all below it, inner ones first."""
+    for child in inside(node):
+        yield from walk(child, inside)
+    yield node
+
+
+def backticked(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def render(node: Node, binding: int = 0) -> str:
+    """Text that parses back to the same node, in parentheses if it binds less tightly than `binding`."""
+    own = _ATOM
+    match node:
+        case Name(text):
+            shown = text if PLAIN_NAME.fullmatch(text) else backticked(text)
+        case Number(text):
+            shown = text
+        case Text(value):
+            shown = f"'{value}'" if '"' in value else f'"{value}"'
+        case Dot():
+            shown = "."
+        case Call(function, arguments, keywords):
+            parts = [*map(render, arguments), *(f"{key}={render(value)}" for key, value in keywords)]
+            shown = f"{function}({', '.join(parts)})"
+        case Negation(operand):
+            own, shown = _NEGATION, "-" + render(operand, _NEGATION)
+        case Power(base, exponent):
+            own, shown = _POWER, f"{render(base, _ATOM)}^{render(exponent, _NEGATION)}"
+        case Chain(operands, operators):
+            own = _PRECEDENCE[operators[0]]
+            joints = ["", *(joint if joint == ":" else f" {joint} " for joint in operators)]
+            shown = "".join(
+                joint + render(part, own + 1) for joint, part in zip(joints, operands, strict=True)
+            )
+    return shown if own >= binding else f"({shown})"

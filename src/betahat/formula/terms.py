@@ -1,0 +1,254 @@
+"""The algebra of terms: from a parsed formula to R's list of terms, in R's order."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NoReturn
+
+from betahat.errors import FormulaError, LimitError, quoted
+from betahat.formula.functions import columns_in, function_of, measured_columns, operands, settings
+from betahat.formula.syntax import (
+    PLAIN_NAME,
+    Call,
+    Chain,
+    Dot,
+    Name,
+    Negation,
+    Node,
+    Number,
+    Power,
+    backticked,
+    children,
+    is_chain,
+    parse,
+    render,
+    walk,
+)
+from betahat.limits import MAX_COLUMNS
+
+#: The variables that are multiplied together. The intercept has none.
+Term = tuple[Node, ...]
+_Terms = dict[frozenset[int], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Formula:
+    text: str
+    responses: tuple[Node, ...]
+    terms: tuple[Term, ...]
+    offsets: tuple[Node, ...] = ()
+    absorbed: tuple[Term, ...] = ()
+    #: What `.` stood for.
+    dot: tuple[str, ...] = ()
+    #: Each (a + b)^2 as written, with its variables.
+    crossings: tuple[tuple[str, Term], ...] = ()
+    #: If it was made for arrays: X's columns, the one that is the intercept, and whether X had no names.
+    arrays: tuple[tuple[str, ...], str | None, bool] | None = None
+
+    @property
+    def intercept(self) -> bool:
+        return () in self.terms
+
+
+@dataclass(frozen=True, eq=False)
+class Parsed:
+    """A formula before it has met the data's column names."""
+
+    text: str
+    left: Node
+    right: Node
+    absorbed: Node | None
+    columns: tuple[str, ...]
+    #: Columns that are used only as categories.
+    categories: tuple[str, ...]
+    has_dot: bool
+
+
+@lru_cache(256)
+def read(text: str) -> Parsed:
+    tree = parse(text)
+    if not isinstance(tree, Chain) or tree.operators != ("~",):
+        raise FormulaError(
+            f"The formula {quoted(text)} needs one ~ with the response on its left, like y ~ x."
+        )
+    left, right = tree.operands
+    absorbed = None
+    if isinstance(right, Chain) and right.operators == ("|",):
+        right, absorbed = right.operands
+    if is_chain(left, "|") or is_chain(right, "|"):
+        raise FormulaError(
+            f"{quoted(text)} may have one |, before the absorbed factors, like y ~ x | firm + year."
+        )
+    parts = [node for side in (left, right) for node in walk(side, operands)]
+    for node in parts:
+        if isinstance(node, Call) and not (node is left and node.function == "cbind"):
+            settings(node)
+    measured = set(measured_columns(left, right))
+    columns = tuple(columns_in(left, right, *([absorbed] if absorbed else [])))
+    categories = tuple(name for name in columns if name not in measured)
+    return Parsed(text, left, right, absorbed, columns, categories, Dot() in parts)
+
+
+def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
+    """A column called post-pre, written without backticks, could also be post less pre."""
+    for name in names:
+        if (
+            name in text
+            and not PLAIN_NAME.fullmatch(name)
+            and PLAIN_NAME.search(name)
+            and name == name.strip()
+        ):
+            bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "``", text)
+            if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
+                raise FormulaError(
+                    f"{quoted(name)} is a column, but it also reads as formula syntax. Write it in backticks, "
+                    f"{backticked(name)}, for the column; or space it differently for the syntax."
+                )
+
+
+@lru_cache(256)
+def expand(parsed: Parsed, dot: tuple[str, ...]) -> Formula:
+    """`dot` lists the columns that `.` stands for."""
+    responses = _responses(parsed.left)
+    algebra = _Algebra(dot)
+    terms = algebra.ordered(algebra.total(parsed.right, top=True))
+    for response in responses:
+        if any(response in term for term in terms):
+            raise FormulaError(f"{render(response)} is on both sides of the ~. Remove it from the right.")
+    absorbed: list[Term] = []
+    if parsed.absorbed:
+        effects = _Algebra(())
+        absorbed = effects.ordered(effects.total(parsed.absorbed))
+        if not algebra.intercept:
+            raise FormulaError(
+                "Absorbed factors hold the intercept, so it cannot be removed. Leave out the 0 or -1."
+            )
+    if not terms and not algebra.intercept:
+        raise FormulaError(f"{quoted(parsed.text)} leaves nothing to fit. Add a term, or 1 for the mean.")
+    terms = [(), *terms] if algebra.intercept else terms
+    offsets, crossings = tuple(algebra.offsets), tuple(algebra.crossings)
+    return Formula(parsed.text, responses, tuple(terms), offsets, tuple(absorbed), dot, crossings)
+
+
+def _responses(left: Node) -> tuple[Node, ...]:
+    several = children(left) if function_of(left) == "cbind" or is_chain(left, "+") else (left,)
+    if not several or not all(columns_in(response) for response in several):
+        _suggest_arithmetic(left, "has a response that is not a column")
+    if isinstance(left, Chain) and {"+", "-"} <= set(left.operators):
+        _suggest_arithmetic(left, "could be several responses or one")
+    if len(set(several)) < len(several):
+        raise FormulaError(f"{render(left)} names a response twice. Remove one.")
+    return several
+
+
+def _suggest_arithmetic(node: Node, problem: str) -> NoReturn:
+    raise FormulaError(f"{render(node)} {problem}. For arithmetic, write I({render(node)}).")
+
+
+class _Algebra:
+    """Terms are sets of variables, which are numbered by first appearance; a dict keeps their order."""
+
+    def __init__(self, dot: Sequence[str]) -> None:
+        self._dot = dot
+        self._numbers: dict[Node, int] = {}
+        self._work = 0
+        self.intercept = True
+        self.offsets: list[Node] = []
+        self.crossings: list[tuple[str, Term]] = []
+
+    def ordered(self, terms: _Terms) -> list[Term]:
+        variables = list(self._numbers)
+        return [tuple(variables[k] for k in sorted(term)) for term in sorted(terms, key=len)]
+
+    def total(self, node: Node, top: bool = False) -> _Terms:
+        """A sum. Only the outermost one, and sums added to it, may hold the intercept and offsets."""
+        signed = [("+", node)]
+        if isinstance(node, Chain) and is_chain(node, "+", "-"):
+            signed = list(zip(("+", *node.operators), node.operands, strict=True))
+        terms: _Terms = {}
+        for sign, part in signed:
+            adding = sign == "+"
+            if isinstance(part, Negation):
+                adding, part = not adding, part.operand
+            if top and isinstance(part, Number) and part.value in (0, 1):
+                self.intercept = adding == bool(part.value)
+            elif top and adding and isinstance(part, Call) and part.function == "offset":
+                self.offsets.append(part.arguments[0])
+            elif adding:
+                terms.update(self.total(part, top) if is_chain(part, "+", "-") else self._product(part))
+            else:
+                removed = self.total(part)
+                if not removed.keys() & terms.keys():
+                    raise FormulaError(
+                        f"- {render(part)} removes a term that is not in the model. For a difference or a "
+                        "negative, use I(), like I(a - b); for a name with a minus, use backticks, like `a-b`."
+                    )
+                for term in removed:
+                    terms.pop(term, None)
+            self._charge(0, len(terms))
+        return terms
+
+    def _product(self, node: Node) -> _Terms:
+        if isinstance(node, Power):
+            return self._power(node)
+        if isinstance(node, Dot):
+            if not self._dot:
+                raise FormulaError("The . stands for all other columns, but there are none. Name the terms.")
+            self._charge(len(self._dot), len(self._dot))
+            return {term: None for name in self._dot for term in self._variable(Name(name))}
+        if isinstance(node, Name | Call):
+            return self._variable(node)
+        if not isinstance(node, Chain) or not is_chain(node, "*", "/", ":"):
+            _suggest_arithmetic(node, "is not a term")
+        if not all(columns_in(part) or Dot() in walk(part) for part in node.operands):
+            _suggest_arithmetic(node, "joins a term with a constant")
+        terms = self.total(node.operands[0])
+        for operator, part in zip(node.operators, node.operands[1:], strict=True):
+            others = self.total(part)
+            if len(terms) == len(others) == 1 and next(iter(others)) <= next(iter(terms)):
+                _suggest_arithmetic(node, "crosses a variable with itself, which adds nothing")
+            outer = {frozenset[int]().union(*terms): None} if operator == "/" else terms
+            crossed = self._cross(outer, others)
+            terms = crossed if operator == ":" else terms | (others if operator == "*" else {}) | crossed
+        return terms
+
+    def _variable(self, node: Node) -> _Terms:
+        if function_of(node) == "offset":
+            raise FormulaError(f"{render(node)} can only be added, like y ~ x + offset(z).")
+        if not columns_in(node):
+            raise FormulaError(f"{render(node)} uses no column. For a constant term, write 1.")
+        return {frozenset([self._numbers.setdefault(node, len(self._numbers))]): None}
+
+    def _power(self, node: Power) -> _Terms:
+        parts = list(walk(node, lambda part: () if isinstance(part, Call) else children(part)))
+        variables = {part for part in parts if isinstance(part, Name | Call) and columns_in(part)}
+        if len(variables) == 1 and not any(part == Dot() or is_chain(part, ":") for part in parts):
+            return self._variable(node)
+        summands = children(node.base) if is_chain(node.base, "+") else (node.base,)
+        order = node.exponent.value if isinstance(node.exponent, Number) else 0.0
+        if (
+            order < 1
+            or not order.is_integer()
+            or not all(isinstance(part, Name | Call | Dot | Power) for part in summands)
+        ):
+            _suggest_arithmetic(node, "is neither a power of one variable nor a crossing like (a + b)^2")
+        terms = base = self.total(node.base)
+        self.crossings.append((render(node), tuple(part for term in self.ordered(base) for part in term)))
+        for _ in range(int(min(order, len(base))) - 1):
+            terms = self._cross(base, terms)
+        return terms
+
+    def _cross(self, left: _Terms, right: _Terms) -> _Terms:
+        terms: _Terms = {}
+        for first in left:
+            terms.update((first | second, None) for second in right)
+            self._charge(len(right), len(terms))
+        return terms
+
+    def _charge(self, work: int, count: int) -> None:
+        self._work += work
+        if count > MAX_COLUMNS or self._work > 100 * MAX_COLUMNS:
+            raise LimitError(
+                f"The formula expands to more than {MAX_COLUMNS:,} terms. Use fewer, or cross fewer."
+            )

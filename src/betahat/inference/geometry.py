@@ -1,0 +1,130 @@
+"""The mathematics of least squares, as things to call: the objective, the projection and every minimiser."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import LimitError, UsageError
+from betahat.estimates import Estimates
+from betahat.kernels.double import Doubles
+from betahat.limits import MAX_HAT_ROWS
+from betahat.model import Model
+from betahat.rows import Rows, per_row, reduce_rows
+from betahat.sources.columns import aligned
+
+
+class NormalEquations(NamedTuple):
+    xtx: Floats
+    xty: Floats
+
+
+class Solutions(NamedTuple):
+    """Every minimiser is min_norm + null_space @ c. The columns of null_space are orthonormal."""
+
+    min_norm: Floats
+    null_space: Floats
+
+
+def numeric(values: Any, title: str, length: int, each: str, *, axis: int = -1) -> Floats:
+    """A user's vector or matrix, with `length` entries along the axis."""
+    try:
+        array = np.asarray(values, np.float64)
+    except (TypeError, ValueError):
+        raise UsageError(f"{title} must hold only numbers, one for each {each}.") from None
+    if array.ndim not in (1, 2) or array.shape[axis] != length:
+        raise UsageError(
+            f"{title} has shape {array.shape}, but needs {length:,} entries: one for each {each}."
+        )
+    return array
+
+
+def combinations(model: Model, rows: Any, title: str) -> Floats:
+    """A user's matrix with a column for each coefficient."""
+    matrix = numeric(rows, title, model.coding.width, "coefficient")
+    if not np.isfinite(matrix).all():
+        raise UsageError(f"{title} holds NaN or infinity. Use 0 for a coefficient that is not involved.")
+    return matrix
+
+
+def objective(model: Model, b: Any) -> Any:
+    solution, terms = model.solution, model.coding.width
+    points = numeric(b, "b", terms, "coefficient")
+    # `coef` has NaN for an aliased column, which stands for 0.
+    points = combinations(model, np.where(np.isnan(points) & ~solution.kept, 0.0, points), "b")
+    step = (
+        Doubles(np.ldexp(np.atleast_2d(points), solution.exponents[:terms] - solution.exponents[-2]))
+        - solution.coefficients
+    )
+    # S(b) = RSS + |X(b - β̂)|², with the step moved to the shifted columns that the moments are of.
+    system = model.coding.system(model.moments)
+    moved = np.eye(terms)
+    for column, anchor in system.anchors.reshape(-1, 2):
+        if column < terms:
+            moved[column, anchor] = system.shift[column]
+    step = step @ moved
+    excess = np.maximum(((step @ system.gram[:terms, :terms]) * step).sum(1).hi, 0)
+    values = (solution.rss.hi + excess) * solution.residual_unit * solution.residual_unit
+    return values if points.ndim == 2 else float(values[0])
+
+
+def normal_equations(model: Model) -> NormalEquations:
+    exponents = model.solution.exponents
+    gram = model.coding.system(model.moments, shifted=False).gram.hi
+    with np.errstate(over="ignore"):
+        gram = np.ldexp(gram, exponents[:-1, None] + exponents[:-1] + exponents[-1])
+    return NormalEquations(gram[:-1, :-1], gram[:-1, -1])
+
+
+def solutions(model: Model, penalised: Any = slice(None)) -> Solutions:
+    """`penalised` picks the coefficients whose norm is made least."""
+    solution = model.solution
+    basic, aliased = np.nan_to_num(solution.estimates()), np.flatnonzero(~solution.kept)
+    exponents = solution.exponents[: solution.terms]
+    null = np.ldexp(solution.rows.hi[aliased, : solution.terms], exponents[aliased, None] - exponents).T
+    null /= np.abs(null).max(0, initial=0)
+    basis, triangle = np.linalg.qr(null[penalised])
+    shortest = basic - null @ np.linalg.solve(triangle, basis.T @ basic[penalised])
+    # Rounding in the QR must not touch coefficients that are in no dependency.
+    return Solutions(shortest, np.linalg.qr(null)[0] * null.any(1)[:, None] + 0.0)
+
+
+def estimable(model: Model, rows: Any) -> Any:
+    matrix = combinations(model, rows, "L")
+    answers = model.estimable(np.atleast_2d(matrix))
+    return answers if matrix.ndim == 2 else bool(answers[0])
+
+
+def project(fit: Estimates, v: Any) -> Floats:
+    model, source = fit.model, fit.rows()
+    given = numeric(aligned("v", v, source.index), "v", model.moments.tally.rows, "input row", axis=0)
+    vectors = np.atleast_2d(given.T)
+
+    def coordinates(rows: Rows) -> Floats:
+        part = rows.counted(rows.weighted(vectors[:, rows.batch.start :][:, : rows.batch.length]))
+        if not np.isfinite(part).all():
+            bad = np.flatnonzero(~np.isfinite(part).all(0))
+            raise UsageError(
+                f"v is missing or infinite in {rows.batch.where(bad)}, which the fit uses. Fill it in."
+            )
+        return part @ rows.q.T
+
+    inside = reduce_rows(model, source, coordinates, np.add)
+    projected = per_row(model, source, lambda rows: np.where(rows.estimable, inside @ rows.whitened, np.nan))
+    return projected.T if given.ndim == 2 else projected[0]
+
+
+def hat_matrix(fit: Estimates) -> Floats:
+    if (count := fit.model.moments.tally.rows) > MAX_HAT_ROWS:
+        raise LimitError(
+            f"H would be {count:,} × {count:,}, and the limit is {MAX_HAT_ROWS:,} rows. "
+            "Use project(v) for Hv, or influence() for its diagonal."
+        )
+
+    def both(rows: Rows) -> Floats:
+        return np.array([rows.whitened, rows.counted(rows.weighted(rows.q))])
+
+    left, right = per_row(fit.model, fit.rows(), both)
+    hat: Floats = left.T @ right
+    hat[:, np.isnan(left).any(0)] = np.nan
+    return hat

@@ -1,0 +1,1 @@
+"""Compiled loops over arrays. Knows nothing of formulas, frames or statistics."""

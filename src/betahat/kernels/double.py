@@ -1,0 +1,174 @@
+"""Arrays of double-doubles, with NumPy's indexing and broadcasting."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.kernels import combine, tile
+from betahat.kernels.jit import array, helper, kernel
+from betahat.kernels.tracing import LANES
+from betahat.kernels.vector import STEP, address, double, high, load, low, peek, poke, splat, store
+
+_ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(4)
+_ZERO = np.zeros(1)
+
+
+@helper
+def _next_lanes(start: int, size: int, r: int, spare: int) -> Any:
+    if size == 1:
+        return splat(peek(start))
+    if r + LANES <= size:
+        return load(start + 8 * r)
+    for k in range(size - r):
+        poke(spare + 8 * k, peek(start + 8 * (r + k)))
+    return load(spare)
+
+
+@kernel(int, *[array("float64")] * 5, int)
+def _elementwise(
+    operation: int, ah: Floats, al: Floats, bh: Floats, bl: Floats, out: Floats, size: int
+) -> None:
+    """Operands have `size` entries or one. `out` has a vector to spare after each half."""
+    highs = address(out)
+    lows = highs + 8 * size + STEP
+    spare = lows + 8 * size
+    for r in range(0, size, LANES):
+        a = double(_next_lanes(address(ah), len(ah), r, spare), _next_lanes(address(al), len(al), r, spare))
+        b = double(_next_lanes(address(bh), len(bh), r, spare), _next_lanes(address(bl), len(bl), r, spare))
+        if operation == _MULTIPLY:
+            result = a * b
+        elif operation == _DIVIDE:
+            result = a / b
+        else:
+            result = a + (b if operation == _ADD else -b)
+        store(highs + 8 * r, high(result))
+        store(lows + 8 * r, low(result))
+
+
+class Doubles:
+    """hi + lo, where hi is the value rounded to float64. A low half of None is zero."""
+
+    __slots__ = ("_lo", "hi")
+    __array_ufunc__ = None
+
+    def __init__(self, hi: Any, lo: Any = None) -> None:
+        self.hi: Floats = np.asarray(hi, np.float64)
+        self._lo: Floats | None = None if lo is None else np.asarray(lo)
+
+    @staticmethod
+    def zeros(*shape: int) -> "Doubles":
+        return Doubles(np.zeros(shape), np.zeros(shape))
+
+    @staticmethod
+    def of_integers(whole: Array) -> "Doubles":
+        """Exact for every 64-bit integer."""
+        return Doubles((whole >> 32) * 2.0**32) + Doubles(whole & 0xFFFFFFFF)
+
+    @property
+    def lo(self) -> Floats:
+        if self._lo is None:
+            self._lo = np.zeros_like(self.hi)
+        return self._lo
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.hi.shape
+
+    @property
+    def T(self) -> "Doubles":
+        return self.map(np.transpose)
+
+    def halves(self) -> tuple[Floats, Floats | None]:
+        return self.hi, self._lo
+
+    def map(self, exact: Callable[[Floats], Any]) -> "Doubles":
+        """Apply to both halves something that does not round, such as a reshape or a power of two."""
+        return Doubles(exact(self.hi), None if self._lo is None else exact(self._lo))
+
+    def scaled(self, exponent: Any) -> "Doubles":
+        return self.map(lambda half: np.ldexp(half, exponent)) if np.any(exponent) else self
+
+    def __getitem__(self, index: Any) -> "Doubles":
+        return self.map(lambda half: half[index])
+
+    def __setitem__(self, index: Any, value: "Doubles") -> None:
+        self.hi[index], self.lo[index] = value.hi, 0.0 if value._lo is None else value._lo
+
+    def _apply(self, operation: int, other: Any) -> "Doubles":
+        other = other if isinstance(other, Doubles) else Doubles(other)
+        shape = self.shape if self.shape == other.shape else np.broadcast_shapes(self.shape, other.shape)
+        operands = [
+            _ZERO if half is None else (half if half.size == 1 or half.shape == shape else np.broadcast_to(half, shape)).ravel()
+            for half in (self.hi, self._lo, other.hi, other._lo)
+        ]  # fmt: skip
+        size = 1
+        for extent in shape:
+            size *= extent
+        out = np.empty(2 * (size + LANES))
+        _elementwise(operation, *operands, out, size)
+        return Doubles(out[:size].reshape(shape), out[size + LANES : 2 * size + LANES].reshape(shape))
+
+    def __add__(self, other: Any) -> "Doubles":
+        return self._apply(_ADD, other)
+
+    def __sub__(self, other: Any) -> "Doubles":
+        return self._apply(_SUBTRACT, other)
+
+    def __mul__(self, other: Any) -> "Doubles":
+        return self._apply(_MULTIPLY, other)
+
+    def __truediv__(self, other: Any) -> "Doubles":
+        return self._apply(_DIVIDE, other)
+
+    def __neg__(self) -> "Doubles":
+        return self.map(np.negative)
+
+    def sum(self, axis: int = 0) -> "Doubles":
+        rest = self.map(lambda half: np.moveaxis(half, axis, 0))
+        if not rest.shape[0]:
+            return Doubles.zeros(*rest.shape[1:])
+        while (count := rest.shape[0]) > 1:
+            paired = rest[: count // 2] + rest[count // 2 : count - count % 2]
+            if count % 2:
+                paired[0] = paired[0] + rest[-1]
+            rest = paired
+        return rest[0]
+
+    def __matmul__(self, other: Any) -> "Doubles":
+        """A product of matrices, which is quick where the second has zeros."""
+        other = other if isinstance(other, Doubles) else Doubles(other)
+        highs = np.ascontiguousarray(self.hi.T)
+        lows = [None] * len(highs) if self._lo is None else np.ascontiguousarray(self._lo.T)
+        parts = [field for k in range(len(highs)) for field in (k + 1, 0, k, 0)]
+        columns = list(zip(highs, lows, strict=True))
+        out = combined(columns, np.ones(self.shape[0], bool), parts, stacked(other.T), halves=2)
+        return Doubles(out[0].T, out[1].T)
+
+
+def stacked(numbers: Doubles) -> Floats:
+    return np.array([numbers.hi, numbers.lo], order="C")
+
+
+def combined(
+    columns: Sequence[tuple[Any, ...]],
+    keep: Array,
+    parts: list[int],
+    coefficients: Floats,
+    *,
+    halves: int = 1,
+    scales: Floats | None = None,
+) -> Floats:
+    """Run `combine_columns`. Rows that are not kept, or not finite, give NaN and are cleared in `keep`."""
+    width = len(columns) + 1
+    records = np.zeros((width, tile.RECORD // 8))
+    records[:, tile.SCALE // 8] = 1.0 if scales is None else scales
+    rows = tile.tile_rows(len(keep), width)
+    out = np.empty((halves, coefficients.shape[1], len(keep)))
+    workspace = np.zeros(combine.workspace_size(width, rows))
+    steps = np.array(parts, np.int64)
+    combine.combine_columns(
+        tile.describe(columns), records, keep, steps, coefficients, out, workspace, rows, np.nan
+    )
+    return out

@@ -1,0 +1,281 @@
+"""The solver: symmetric elimination in double-double, with the rank decided column by column.
+
+Column i is reduced to its residual r on the columns before it. That leaves its pivot ‖r‖² and the
+combination r = Σ M[i, j]·x[j], with M[i, i] = 1. So M·X'X·M' is diagonal; the row of a response holds
+minus its coefficients, and its pivot is the RSS; and the row of an aliased column is a null vector.
+
+One fit is vectorised along its rows, and a batch of fits across the fits, by the same code: an entry
+takes `unit` bytes, which is one number or one vector.
+"""
+
+import math
+from typing import Any
+
+from betahat.arrays import Floats, Integers
+from betahat.kernels.jit import array, helper, kernel
+from betahat.kernels.tracing import LANES, loose_product
+from betahat.kernels.vector import (
+    STEP,
+    address,
+    aligned,
+    double,
+    first_lane,
+    high,
+    if_greater,
+    if_positive,
+    lane_max,
+    lane_sum,
+    larger,
+    load,
+    load_double,
+    low,
+    magnitude,
+    peek,
+    peek_int64,
+    poke,
+    root,
+    splat,
+    store,
+    store_double,
+)
+
+#: A bound on the error of a moment, relative to the norms of its two columns.
+MOMENT_ERROR = 2.0**-93
+#: A direction matters to a dependency when it is this many times larger than rounding could make it.
+MARGIN = 4.0
+#: What float64 input is trusted to, and float32.
+SAVED_DIGITS, SINGLE_PRECISION = 5e-15, 2.0**-23
+
+# What the solver reports for each column of each fit.
+PIVOT, PIVOT_LOW, INVERSE, TOLERANCE, IDENTIFIED, ERROR, LENGTH = range(7)
+REPORTED = 7
+# Further rows of the workspace.
+_SHIFT, _SIZE, _NOISE, _TIGHT_NOISE, _RECIPROCAL, _RECIPROCAL_LOW, _INVERSE_LOW, _TOTAL = range(7, 15)
+_ROWS = 15
+#: Rows reduced together, so that each earlier row is fetched once for all of them.
+_PANEL = 16
+
+
+@helper
+def _get(at: int, unit: int) -> Any:
+    return splat(peek(at)) if unit == 8 else load(at)
+
+
+@helper
+def _put(at: int, unit: int, value: Any) -> None:
+    if unit == 8:
+        poke(at, first_lane(value))
+    else:
+        store(at, value)
+
+
+@helper
+def _total(vector: Any, unit: int) -> Any:
+    """Finish a sum that ran along a row."""
+    return splat(lane_sum(vector)) if unit == 8 else vector
+
+
+@helper
+def _subtract_multiple(target: int, source: int, gap: int, start: int, stop: int, factor: Any) -> None:
+    negative = -factor
+    for at in range(start - start % STEP, stop, STEP):
+        change = loose_product(load_double(source + at, gap), negative)
+        store_double(target + at, gap, load_double(target + at, gap) + change)
+
+
+@helper
+def _reduce(space: Any, i: int, k: int) -> None:
+    """Remove from row i what pivot k explains."""
+    upper, combos, notes, pitch, gap, unit, side, terms = space
+    at, note = upper + pitch * k + unit * i, notes + unit * k
+    entry = double(_get(at, unit), _get(at + gap, unit))
+    factor = entry * double(
+        _get(note + pitch * _RECIPROCAL, unit), _get(note + pitch * _RECIPROCAL_LOW, unit)
+    )
+    if lane_max(magnitude(high(factor))) != 0:
+        last = side if i < terms else i + 1
+        _subtract_multiple(upper + pitch * i, upper + pitch * k, gap, unit * i, unit * last, factor)
+        _subtract_multiple(combos + pitch * i, combos + pitch * k, gap, 0, unit * (k + 1), factor)
+
+
+@helper
+def _judge(space: Any, i: int, floor: float) -> None:
+    """Keep the pivot of a reduced row, or set it to 0 if rounding could explain it."""
+    upper, combos, notes, pitch, gap, unit, _, terms = space
+    row, note, zero = combos + pitch * i, notes + unit * i, splat(0.0)
+    noise_row = notes + pitch * (_NOISE if i < terms else _TIGHT_NOISE)
+    noise = size = zero
+    for at in range(0, unit * (i + 1), STEP):
+        weight = magnitude(load(row + at))
+        noise, size = noise + weight * load(noise_row + at), size + weight * load(notes + pitch * _SIZE + at)
+    at = upper + pitch * i + unit * i
+    pivot = double(_get(at, unit), _get(at + gap, unit))
+    size = larger(_total(size, unit), _get(note + pitch * ERROR, unit))
+    tolerance = _total(noise, unit) + splat(floor) * size
+    clear = high(pivot) - tolerance * tolerance
+    kept = if_positive(clear, pivot)
+    _put(note + pitch * PIVOT, unit, high(kept))
+    _put(note + pitch * PIVOT_LOW, unit, low(kept))
+    _put(note + pitch * TOLERANCE, unit, tolerance)
+    _put(note + pitch * ERROR, unit, size)
+    if i < terms:
+        reciprocal = if_positive(clear, double(splat(1.0), zero) / pivot)
+        _put(note + pitch * _RECIPROCAL, unit, high(reciprocal))
+        _put(note + pitch * _RECIPROCAL_LOW, unit, low(reciprocal))
+        inverse, inverse_gap = notes + pitch * INVERSE, pitch * (_INVERSE_LOW - INVERSE)
+        for at in range(0, unit * (i + 1), STEP):
+            entry = load_double(row + at, gap)
+            term = loose_product(entry * reciprocal, entry)
+            store_double(inverse + at, inverse_gap, load_double(inverse + at, inverse_gap) + term)
+
+
+@helper
+def _tidy(space: Any) -> None:
+    """Clear what is only rounding from null vectors and coefficients, and mark what is identified."""
+    _, combos, notes, pitch, gap, unit, side, terms = space
+    zero, one = splat(0.0), splat(1.0)
+    for at in range(0, unit * terms, STEP):
+        store(notes + pitch * IDENTIFIED + at, one)
+    for i in range(side):
+        row, note = combos + pitch * i, notes + unit * i
+        aliased = if_greater(_get(note + pitch * PIVOT, unit), zero, zero, one)
+        if i < terms and lane_max(aliased) == 0:
+            continue
+        margin = splat(MARGIN) * _get(note + pitch * TOLERANCE, unit)
+        dust = splat(2.0**-100) * _get(note + pitch * ERROR, unit)
+        for at in range(0, unit * min(i + 1, terms), STEP):
+            entry, spread = load_double(row + at, gap), root(load(notes + pitch * INVERSE + at))
+            matters = magnitude(high(entry)) - spread * (aliased * margin if i < terms else dust)
+            store_double(row + at, gap, if_positive(matters, entry))
+            if i < terms:
+                mark = notes + pitch * IDENTIFIED + at
+                store(mark, if_greater(aliased * matters, zero, zero, load(mark)))
+
+
+@helper
+def _move(count: int, source: int, source_steps: Any, target: int, target_steps: Any, fits: int) -> None:
+    """Copy `count` entries of each fit; the steps are in bytes from entry to entry and from fit to fit."""
+    for fit in range(fits):
+        origin, destination = source + fit * source_steps[1], target + fit * target_steps[1]
+        for k in range(count):
+            poke(destination + k * target_steps[0], peek(origin + k * source_steps[0]))
+
+
+@helper
+def _start(space: Any, noise: int, anchors: int, anchor_count: int) -> None:
+    """Fill in each column's size and input error, and start M at the matrix that undoes the shifts."""
+    upper, combos, notes, pitch, _, unit, side, _ = space
+    for j in range(side):
+        _put(
+            notes + pitch * _SIZE + unit * j, unit, root(magnitude(_get(upper + pitch * j + unit * j, unit)))
+        )
+        _put(notes + pitch * ERROR + unit * j, unit, _get(notes + pitch * _SIZE + unit * j, unit))
+        _put(combos + pitch * j + unit * j, unit, splat(1.0))
+    for pair in range(anchors, anchors + 16 * anchor_count, 16):
+        j, anchor = peek_int64(pair), peek_int64(pair + 8)
+        shift, moved = _get(notes + pitch * _SHIFT + unit * j, unit), notes + pitch * _NOISE + unit * j
+        _put(combos + pitch * j + unit * anchor, unit, -shift)
+        _put(
+            moved,
+            unit,
+            _get(moved, unit) + shift * shift * _get(upper + pitch * anchor + unit * anchor, unit),
+        )
+        # M's entry for an anchor is that of the unshifted columns, so it says nothing of the moments' error.
+        size = notes + pitch * _SIZE + unit * anchor
+        _put(size, unit, if_greater(magnitude(shift), splat(0.0), splat(0.0), _get(size, unit)))
+    ones = root(_get(notes + pitch * _TOTAL, unit))
+    for j in range(side):
+        note = notes + unit * j
+        norm = _get(note + pitch * ERROR, unit) + root(_get(note + pitch * _NOISE, unit))
+        _put(note + pitch * LENGTH, unit, norm)
+        relative, absolute, single = peek(noise + 24 * j), peek(noise + 24 * j + 8), peek(noise + 24 * j + 16)
+        error = splat(relative) * norm + splat(absolute) * ones
+        _put(note + pitch * _NOISE, unit, error)
+        _put(
+            note + pitch * _TIGHT_NOISE,
+            unit,
+            error * splat(SAVED_DIGITS / SINGLE_PRECISION if single else 1.0),
+        )
+
+
+@helper
+def _condition(space: Any) -> None:
+    """Multiply each response's ERROR so that, times √INVERSE, it bounds a coefficient's error."""
+    _, _, notes, pitch, _, unit, side, terms = space
+    total = splat(0.0)
+    for at in range(0, unit * terms, STEP):
+        total = total + root(load(notes + pitch * INVERSE + at)) * load(notes + pitch * _SIZE + at)
+    condition = splat(MOMENT_ERROR) * (_total(total, unit) + splat(1.0))
+    for at in range(notes + pitch * ERROR + unit * terms, notes + pitch * ERROR + unit * side, unit):
+        _put(at, unit, _get(at, unit) * condition)
+
+
+def workspace_size(side: int, fits: int) -> int:
+    return (4 * side + _ROWS) * (side + 2 * LANES) * (1 if fits == 1 else LANES) + 8
+
+
+@kernel(
+    *[array("float64", 3)] * 2, array("float64", 2), array("float64"), array("float64", 2), array("int64"),
+    int, array("float64"), array("float64", 4), array("float64", 3),
+)  # fmt: skip
+def eliminate(
+    highs: Floats,
+    lows: Floats,
+    shifts: Floats,
+    totals: Floats,
+    noise: Floats,
+    anchors: Integers,
+    terms: int,
+    workspace: Floats,
+    rows_out: Floats,
+    report: Floats,
+) -> None:
+    """Solve each of a batch of moment matrices, whose first `terms` columns are X and the rest responses.
+
+    Column j was shifted by shifts[fit, j] times the sum of its anchors, which are earlier columns, given
+    as pairs (j, anchor). `totals` are the sums of weights, and `noise` holds each column's relative and
+    absolute input error and whether they are float32's. The last rows of M go to `rows_out`
+    (halves × fits × rows × columns), and `report` is REPORTED × fits × columns.
+    """
+    fits, side = highs.shape[0], highs.shape[1]
+    halves, _, wanted, _ = rows_out.shape
+    unit = 8 if fits == 1 else STEP
+    pitch = unit * side + -(unit * side) % STEP + STEP * (fits == 1)
+    upper, gap = aligned(workspace), pitch * side
+    combos, notes = upper + 2 * gap, upper + 4 * gap
+    space = (upper, combos, notes, pitch, gap, unit, side, terms)
+    inside, square, line = (unit, 8), (8, 8 * side * side), (8, 8 * side)
+    for first in range(0, fits, LANES):
+        count = min(LANES, fits - first)
+        for at in range(combos, notes + pitch * _ROWS if first else 0, STEP):
+            store(at, splat(0.0))
+        for i in range(side):
+            corner, target = 8 * ((first * side + i) * side + i), upper + (pitch + unit) * i
+            _move(side - i, address(highs) + corner, square, target, inside, count)
+            _move(side - i, address(lows) + corner, square, target + gap, inside, count)
+        _move(side, address(shifts) + 8 * first * side, line, notes + pitch * _SHIFT, inside, count)
+        _move(1, address(totals) + 8 * first, (8, 8), notes + pitch * _TOTAL, inside, count)
+        _start(space, address(noise), address(anchors), len(anchors) // 2)
+        for top in range(0, side, _PANEL):
+            bottom = min(top + _PANEL, side)
+            for k in range(bottom):
+                if k >= top:
+                    _judge(space, k, math.sqrt(MOMENT_ERROR))
+                for i in range(max(k + 1, top), bottom if k < terms else 0):
+                    _reduce(space, i, k)
+        _tidy(space)
+        _condition(space)
+        for half in range(halves):
+            for i in range(wanted):
+                target = address(rows_out) + 8 * side * ((half * fits + first) * wanted + i)
+                source = combos + half * gap + pitch * (side - wanted + i)
+                _move(side, source, inside, target, (8, 8 * side * wanted), count)
+        for row in range(REPORTED):
+            _move(
+                side,
+                notes + pitch * row,
+                inside,
+                address(report) + 8 * side * (row * fits + first),
+                line,
+                count,
+            )

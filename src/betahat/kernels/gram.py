@@ -1,0 +1,338 @@
+"""Cross-products of columns to about 100 bits, in one pass, in total and by cell.
+
+Each accumulator starts at an offset larger than any partial sum can get in this tile (by Cauchy-Schwarz
+on the column norms). Then t = fma(a, b, s) stays close to s, so s - t is exact and fma(a, b, s - t) is
+the rounding error of that step: four instructions a product.
+"""
+
+import math
+from typing import Any
+
+from numba.core import cgutils
+
+from betahat.arrays import Floats, Integers, Mask
+from betahat.kernels.jit import Function, array, helper, kernel
+from betahat.kernels.tile import (
+    ABSOLUTE,
+    DESCRIPTOR,
+    FLOAT32,
+    FORMAT,
+    NORM,
+    PEAK,
+    RECORD,
+    RELATIVE,
+    ROW_MULTIPLE,
+    SCALE,
+    SHIFT,
+    STRIDE,
+    fill,
+    read_column,
+)
+from betahat.kernels.tracing import (
+    I64,
+    LANES,
+    REGISTERS,
+    Double,
+    Scalar,
+    Vector,
+    fma,
+    loose_product,
+    primitive,
+)
+from betahat.kernels.vector import (
+    STEP,
+    address,
+    aligned,
+    high,
+    lane_max,
+    larger,
+    load,
+    load_double,
+    magnitude,
+    nearest_whole,
+    peek,
+    peek_int32,
+    peek_int64,
+    poke,
+    prefetch,
+    splat,
+    store_double,
+    transposed,
+)
+
+#: Products are formed in square blocks of this many columns a side.
+BLOCK = 4
+_BLOCK_BYTES = 8 * BLOCK * BLOCK
+#: How many products of a block are accumulated at once, each in two registers.
+_AT_ONCE = REGISTERS // 4
+#: Offsets are this multiple of the bound, so that the lanes of an accumulator can be added exactly.
+_HEADROOM = LANES + 2.0
+#: Columns are rescaled when they leave this range, inside which no product or inverse overflows.
+_LARGEST, _SMALLEST = 2.0**100, 2.0**-100
+
+#: A cell job is a row of integers: the address of each row's cell, of the sums, their gap, the bytes
+#: from one cell to the next, and LANES pairs of columns.
+JOB_FIELDS = 4 + 2 * LANES
+
+
+def _lane_totals(vectors: list[Vector]) -> list[Vector]:
+    """Lane k of the result, counted through the list, is the sum of the lanes of vectors[k]."""
+    even, odd = range(0, 2 * LANES, 2), range(1, 2 * LANES, 2)
+    for _ in range(LANES.bit_length() - 1):
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [a.shuffle(b, even) + a.shuffle(b, odd) for a, b in pairs]
+    return vectors
+
+
+def _block_adder(left_low: bool, right_low: bool, diagonal: bool) -> Function:
+    def add_block(*arguments: Scalar) -> None:
+        left, right, pitch, gap, size, left_bound, right_bound, sums, ahead = arguments
+        builder = left.builder
+        for part, start in enumerate(range(0, BLOCK * BLOCK, _AT_ONCE)):
+            slots = [divmod(slot, BLOCK) for slot in range(start, start + _AT_ONCE)]
+            offsets = {
+                (i, j): splat(peek(left_bound + 8 * i)) * splat(peek(right_bound + 8 * j))
+                for i, j in slots
+                if i <= j or not diagonal
+            }
+            zero = next(iter(offsets.values())).constant(0.0)
+            cells = {pair: [_variable(offset), _variable(zero)] for pair, offset in offsets.items()}
+            with cgutils.for_range_slice(builder, I64(0), size.value, I64(STEP)) as (position, _):
+                r = Scalar(builder, position)
+                if part < 2:
+                    prefetch(peek_int64(ahead + 8 * part) + r)
+                for (i, j), (total_cell, error_cell) in cells.items():
+                    a, b = load_double(left + pitch * i + r, gap), load_double(right + pitch * j + r, gap)
+                    before = _value(builder, total_cell)
+                    after = fma(a.hi, b.hi, before)
+                    error = fma(a.hi, b.hi, before - after)
+                    error = fma(a.lo, b.hi, error) if left_low else error
+                    error = fma(a.hi, b.lo, error) if right_low else error
+                    builder.store(after.value, total_cell)
+                    builder.store((_value(builder, error_cell) + error).value, error_cell)
+            tops = [
+                _value(builder, cells[pair][0]) - offsets[pair] if pair in cells else zero for pair in slots
+            ]
+            errors = [_value(builder, cells[pair][1]) if pair in cells else zero for pair in slots]
+            for k, halves in enumerate(zip(_lane_totals(tops), _lane_totals(errors), strict=True)):
+                at = sums + (8 * start + STEP * k)
+                store_double(at, _BLOCK_BYTES, load_double(at, _BLOCK_BYTES) + Double(*halves))
+
+    return primitive(None)(add_block)
+
+
+def _variable(start: Vector) -> Any:
+    return cgutils.alloca_once_value(start.builder, start.value)
+
+
+def _value(builder: Any, variable: Any) -> Vector:
+    return Vector(builder, builder.load(variable))
+
+
+_add_plain, _add_plain_diagonal = _block_adder(False, False, False), _block_adder(False, False, True)
+_add_weighted, _add_doubles = _block_adder(True, False, False), _block_adder(True, True, False)
+
+
+@primitive(None)
+def _add_to_cells(
+    job: Scalar, left: Scalar, right: Scalar, pitch: Scalar, gap: Scalar, targets: Scalar
+) -> None:
+    """For LANES rows, add LANES products of each row to that row's cell."""
+    products = [
+        loose_product(
+            load_double(left + pitch * peek_int64(job + (32 + 16 * k)), gap),
+            load_double(right + pitch * peek_int64(job + (40 + 16 * k)), gap),
+        )
+        for k in range(LANES)
+    ]
+    sums, sums_gap = peek_int64(job + 8), peek_int64(job + 16)
+    by_row = zip(transposed([p.hi for p in products]), transposed([p.lo for p in products]), strict=True)
+    for row, halves in enumerate(by_row):
+        at = sums + peek_int64(targets + 8 * row)
+        store_double(at, sums_gap, load_double(at, sums_gap) + Double(*halves))
+
+
+@helper
+def _run_jobs(
+    jobs: int, job_count: int, left: int, layout: Any, first: int, count: int, targets: int
+) -> None:
+    tile, pitch, gap = layout[0], layout[1], layout[2]
+    located = 0
+    for job in range(jobs, jobs + 8 * JOB_FIELDS * job_count, 8 * JOB_FIELDS):
+        cells, cell_bytes = peek_int64(job), peek_int64(job + 24)
+        if cells != located:
+            located = cells
+            for r in range(count + -count % LANES):
+                # Rows that do not count add zeros, so any cell will do for them.
+                cell = peek_int32(cells + 4 * (first + min(r, count - 1)))
+                poke(targets + 8 * r, max(cell, 0) * cell_bytes)
+        for r in range(0, 8 * count, STEP):
+            _add_to_cells(job, left + r, tile + r, pitch, gap, targets + r)
+
+
+@helper
+def _add_products(left: int, layout: Any, size: int, shape: Any, doubles: bool, places: Any) -> None:
+    tile, pitch, gap, _, weighted = layout
+    blocks, lead_blocks = shape
+    left_bounds, right_bounds, sums, ahead, ahead_end = places
+    for row in range(blocks):
+        a, a_bound = left + BLOCK * pitch * row, left_bounds + 8 * BLOCK * row
+        for column in range(row, blocks if row < lead_blocks else row + 1):
+            b, b_bound = tile + BLOCK * pitch * column, right_bounds + 8 * BLOCK * column
+            if doubles:
+                _add_doubles(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
+            elif weighted:
+                _add_weighted(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
+            elif row == column:
+                _add_plain_diagonal(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
+            else:
+                _add_plain(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
+            sums += 2 * _BLOCK_BYTES
+            ahead = min(ahead + 16, ahead_end)
+
+
+@helper
+def _choose_shift(column: int, length: int, scratch: int) -> float:
+    """A value from the column, if a sample lies so close to it that shifting matters; otherwise 0."""
+    shift = math.nan
+    for k in range(9):
+        read_column(column, k * (length - 1) // 8, 1, scratch, 8)
+        value = peek(scratch)
+        if not abs(shift) < math.inf:
+            shift = value
+        elif abs(value - shift) > abs(shift) / 1024:
+            return 0.0
+    return shift if abs(shift) < math.inf else 0.0
+
+
+@helper
+def _revise(records: int, width: int) -> bool:
+    """Drop any shift that was not exact, and rescale any column out of range. True if the pass must be redone."""
+    again = False
+    for record in range(records + RECORD, records + RECORD * width, RECORD):
+        shift, peak = peek(record + SHIFT), peek(record + PEAK)
+        largest = min(abs(shift) + peak, 1.7e308)
+        if shift != 0 and peak > abs(shift) / 2:
+            poke(record + SHIFT, 0.0)
+            again = True
+        if peek(record + SCALE) == 1 and (largest > _LARGEST or 0 < largest < _SMALLEST):
+            scale = 1.0
+            while largest * scale > 2:
+                scale /= 2
+            while largest * scale < 1 and scale < 1e307:
+                scale *= 2
+            poke(record + SCALE, scale)
+            poke(record + SHIFT, peek(record + SHIFT) * scale)
+            poke(record + ABSOLUTE, peek(record + ABSOLUTE) * scale)
+            again = True
+    return again
+
+
+@helper
+def _sweep(layout: Any, columns: int, records: int, keep: int, span: Any, shape: Any, work: Any) -> None:
+    tile, pitch, gap, width, weighted = layout
+    length, rows = span
+    left, bounds, sums, ahead, fractions, targets, jobs, job_count = work
+    right_bounds = bounds + 8 * BLOCK * shape[0]
+    for first in range(0, length, rows):
+        count = min(rows, length - first)
+        size = 8 * (count + -count % ROW_MULTIPLE)
+        doubles = fill(layout, columns, records, keep, first, count)
+        for j in range(width - weighted):
+            column, record, at = columns + DESCRIPTOR * j, records + RECORD * j, pitch * j
+            squares = peek(record + NORM)
+            poke(right_bounds + 8 * j, math.sqrt(squares))
+            if weighted:
+                total = splat(0.0)
+                for r in range(0, size, STEP):
+                    product = load_double(tile + pitch * (width - 1) + r, gap) * load_double(
+                        tile + at + r, gap
+                    )
+                    store_double(left + at + r, gap, product)
+                    total = fma(high(product), high(product), total)
+                squares = lane_max(total)
+            poke(bounds + 8 * j, _HEADROOM * math.sqrt(squares))
+            if peek(record + RELATIVE) < 0 and peek(fractions + 8 * j) == 0:
+                worst = splat(0.0)
+                for r in range(tile + at, tile + at + size, STEP):
+                    worst = larger(magnitude(load(r) - nearest_whole(load(r))), worst)
+                poke(fractions + 8 * j, lane_max(worst))
+            if j:
+                # The next tile is fetched during the arithmetic: a column of it, or a share of its rows.
+                stride = peek_int64(column + STRIDE)
+                share = 8 * (j - 1) if 8 * j <= stride else 0
+                poke(ahead + 8 * (j - 1), peek_int64(column) + (first + rows) * stride + share * (rows - 1))
+        _add_products(
+            left, layout, size, shape, doubles, (bounds, right_bounds, sums, ahead, ahead + 8 * width)
+        )
+        _run_jobs(jobs, job_count, left, layout, first, count, targets)
+
+
+def workspace_size(width: int, rows: int, weighted: bool) -> int:
+    padded = width + BLOCK
+    return (4 if weighted else 2) * padded * (rows + 8) + padded * (padded + BLOCK + 4) + rows + 32
+
+
+@kernel(
+    array("int64"), array("float64", 2), array("boolean"), array("int64"), *[array("float64")] * 2, *[int] * 4
+)
+def add_moments(
+    descriptors: Integers,
+    records: Floats,
+    keep: Mask,
+    jobs: Integers,
+    workspace: Floats,
+    out: Floats,
+    rows: int,
+    lead: int,
+    weighted: int,
+    choose_shifts: int,
+) -> int:
+    """Write the cross-products to `out` (2 × width × width), and run the cell jobs.
+
+    The weights, if any, are the last column. Columns from `lead` on are not multiplied by each other, and
+    with `lead` 0 only the jobs are run. A negative relative error in a record asks for a check: it becomes 0 if
+    the column holds only whole numbers. Returns the number of rows kept, or -1 if shifts or scales
+    had to be revised, in which case the call must be repeated on fresh sums.
+    """
+    columns, notes, length, width = address(descriptors), address(records), len(keep), len(records)
+    side = width - weighted
+    blocks = (side + BLOCK - 1) // BLOCK
+    tile, pitch = aligned(workspace), 8 * (rows + 8)
+    gap = pitch * (width + BLOCK - 1)
+    left = tile + 2 * gap * weighted
+    sums = left + 2 * gap
+    bounds = sums + _BLOCK_BYTES * blocks * (blocks + 1)
+    ahead = bounds + 16 * BLOCK * blocks
+    fractions = ahead + 8 * (width + 2)
+    targets = fractions + 8 * width
+    for j in range(width + 2):
+        poke(ahead + 8 * j, tile)
+    for j in range(1, side if choose_shifts and length else 0):
+        poke(notes + RECORD * j + SHIFT, _choose_shift(columns + DESCRIPTOR * j, length, targets))
+    shape = (blocks if lead else 0, (lead + BLOCK - 1) // BLOCK)
+    work = (left, bounds, sums, ahead, fractions, targets, address(jobs), len(jobs) // JOB_FIELDS)
+    _sweep((tile, pitch, gap, width, weighted), columns, notes, address(keep), (length, rows), shape, work)
+    if _revise(notes, width):
+        return -1
+    for j in range(1, side):
+        record = notes + RECORD * j
+        shift = peek(record + SHIFT)
+        limit = 2.0**24 if peek_int64(columns + DESCRIPTOR * j + FORMAT) == FLOAT32 else 2.0**53
+        whole = peek(fractions + 8 * j) == 0 and peek(record + SCALE) == 1
+        whole = whole and abs(shift) + peek(record + PEAK) <= limit and shift == float(int(shift))
+        if peek(record + RELATIVE) < 0:
+            poke(record + RELATIVE, 0.0 if whole else -peek(record + RELATIVE))
+    for row in range(shape[0]):
+        for column in range(row, blocks if row < shape[1] else row + 1):
+            for slot in range(2 * BLOCK * BLOCK):
+                i, j = BLOCK * row + slot // BLOCK % BLOCK, BLOCK * column + slot % BLOCK
+                if i <= j < side:
+                    half = address(out) + 8 * side * side * (slot // (BLOCK * BLOCK))
+                    poke(half + 8 * (i * side + j), peek(sums + 8 * slot))
+                    poke(half + 8 * (j * side + i), peek(sums + 8 * slot))
+            sums += 2 * _BLOCK_BYTES
+    kept = 0
+    for r in range(length):
+        kept += keep[r]
+    return kept

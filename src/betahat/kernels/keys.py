@@ -1,0 +1,56 @@
+"""Numbering the distinct values of a column of numbers."""
+
+import numpy as np
+
+from betahat.arrays import Array, Codes, Integers
+from betahat.kernels.jit import array, kernel
+from betahat.kernels.vector import address, peek_int32, peek_int64, poke, poke_int32
+
+
+@kernel(array("int64"), array("int32"), array("int32"), array("int64"), *[int] * 4)
+def _number(
+    keys: Integers, codes: Codes, slots: Codes, seen: Integers, start: int, count: int, least: int, mix: int
+) -> tuple[int, int]:
+    """Open addressing from row `start` until `seen` is full. With `mix` 0, key - least is its own slot."""
+    table, known, last = address(slots), address(seen), len(slots) - 1
+    for r in range(start, len(keys)):
+        key = keys[r]
+        slot = ((key ^ (key >> 32)) * mix >> 32) & last if mix else key - least
+        code = peek_int32(table + 4 * slot) - 1
+        while mix and code >= 0 and peek_int64(known + 8 * code) != key:
+            slot = (slot + 1) & last
+            code = peek_int32(table + 4 * slot) - 1
+        if code < 0:
+            if count == len(seen):
+                return r, count
+            code = count
+            count += 1
+            poke(known + 8 * code, key)
+            poke_int32(table + 4 * slot, count)
+        poke_int32(address(codes) + 4 * r, code)
+    return len(keys), count
+
+
+def factorise(values: Array) -> tuple[Codes, Array]:
+    """Each value's position among the distinct values, and those values in order of first appearance."""
+    floating = values.dtype.kind == "f"
+    # Adding zero gives -0.0 the bits of 0.0.
+    keys = (
+        np.add(values, 0.0, dtype=np.float64).view(np.int64)
+        if floating
+        else np.ascontiguousarray(values, np.int64)
+    )
+    length = len(keys)
+    codes = np.empty(length, np.int32)
+    least, most = (int(keys.min()), int(keys.max())) if length else (0, 0)
+    if most - least <= 4 * length:
+        seen = np.empty(min(length, most - least + 1), np.int64)
+        _, count = _number(keys, codes, np.zeros(most - least + 1, np.int32), seen, 0, 0, least, 0)
+    else:
+        done, count, seen, mix = 0, 0, keys[:0], -0x61C8864680B583EB
+        while done < length:
+            known, seen = seen[:count], np.empty(max(8 * count, 1024), np.int64)
+            slots = np.zeros(2 * len(seen), np.int32)
+            _number(known, np.empty(count, np.int32), slots, seen, 0, 0, 0, mix)
+            done, count = _number(keys, codes, slots, seen, done, count, 0, mix)
+    return codes, (seen[:count].view(np.float64) if floating else seen[:count]).astype(values.dtype)

@@ -1,0 +1,180 @@
+"""A fitted model without its data: the design, its moments and their solution."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats, Mask
+from betahat.chunk import Chunk, feed
+from betahat.design.coding import Coding, coding_of
+from betahat.design.design import Design, label
+from betahat.design.screening import batch_moments
+from betahat.design.state import with_state
+from betahat.errors import DataError, counted, listing, quoted
+from betahat.kernels.double import Doubles
+from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
+from betahat.moments import Layout, Moments
+from betahat.solution import Solution, System, solve
+from betahat.sources.base import Batch, Source
+
+#: Below this estimate of the digits, which is cautious by two or three, a second pass recovers them.
+_REFINE_BELOW = 13.0
+_REFINE_MOST_COLUMNS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    design: Design
+    moments: Moments
+    coding: Coding
+    solution: Solution
+    #: Whether a second pass improved the solution, which then does not follow from the moments alone.
+    refined: bool = False
+
+    @property
+    def nobs(self) -> int:
+        return self.moments.tally.nobs
+
+    @cached_property
+    def rank(self) -> int:
+        return int(np.count_nonzero(self.solution.pivots))
+
+    @property
+    def df_resid(self) -> int:
+        return self.nobs - self.rank
+
+    @cached_property
+    def total_squares(self) -> Doubles:
+        return total_squares(self.moments, self.design.formula.intercept)
+
+    @property
+    def explained_share(self) -> Any:
+        return explained_share(self.total_squares, self.solution)
+
+    @property
+    def varies(self) -> bool:
+        """Whether the response has anything to explain."""
+        return not np.isnan(self.explained_share)
+
+    def in_working_units(self, combinations: Floats) -> Doubles:
+        """Rows L over the coefficients, such that they give Lβ in the response's working units."""
+        return Doubles(np.ldexp(combinations, -self.solution.exponents[: self.coding.width]))
+
+    def whitened(self, combinations: Floats) -> Floats:
+        """Rows L in the orthonormal coordinates, where Lβ̂ has variance σ²|row|² in working units."""
+        return (self.in_working_units(combinations) @ self.solution.whitener[:, : self.coding.width].T).hi
+
+    def estimable(self, combinations: Floats) -> Mask:
+        """Whether each row L gives the same Lβ for every minimiser."""
+        null = self.solution.rows[np.flatnonzero(~self.solution.kept), : self.coding.width]
+        working = self.in_working_units(combinations)
+        along = np.abs((working @ null.T).hi) - SAVED_DIGITS * np.abs(working.hi) @ np.abs(null.hi.T)
+        return self.within_rounding(along.T, np.linalg.norm(self.whitened(combinations), axis=1))
+
+    def within_rounding(self, along_null: Floats, spread: Floats | float) -> Mask:
+        """Whether rows' components along each null vector are no more than rounding could have left."""
+        tolerances = self.solution.tolerances[: self.coding.width][~self.solution.kept]
+        within: Mask = ~(along_null > MARGIN * tolerances[:, None] * spread).any(0)
+        return within
+
+
+def total_squares(moments: Moments, centred: bool) -> Doubles:
+    """Of the last response, about its mean or about zero, in working units."""
+    sums, shift = moments.tables[0, 0], moments.shift[..., -1]
+    count, total, squares = sums[..., 0, 0], sums[..., 0, -1], sums[..., -1, -1]
+    return squares - total * total / count if centred else squares + (total * 2.0 + count * shift) * shift
+
+
+def explained_share(total: Doubles, solution: Solution) -> Any:
+    """R², or NaN where the response varies by no more than rounding."""
+    constant = (solution.rss.hi == 0) & ~(total.hi > solution.tolerances[..., -1] ** 2)
+    return np.where(constant, np.nan, np.clip(((total - solution.rss) / total).hi, 0, 1))
+
+
+def accumulate(design: Design, source: Source) -> Moments:
+    """The one pass."""
+
+    def merge(first: Moments, second: Moments) -> Moments:
+        if first.levels != second.levels:
+            design.refuse_too_wide([a | b for a, b in zip(first.levels, second.levels, strict=True)])
+        return first + second
+
+    return source.reduce(design.names, partial(batch_moments, design), merge, design.batch_rows)
+
+
+def refuse_empty(moments: Moments) -> None:
+    tally = moments.tally
+    if not tally.used:
+        why = listing([f"{count:,} with {reason}" for reason, count in tally.dropped.items()])
+        left = f"All {counted(tally.rows, 'row')} were left out: {why}. Check those columns."
+        raise DataError("There is nothing to fit. " + (left if tally.rows else "The data have no rows."))
+
+
+def refuse_ids(design: Design, moments: Moments) -> None:
+    for factor, levels in zip(design.factors, moments.levels, strict=False):
+        if len(levels.values) > max(20, 0.9 * moments.tally.nobs):
+            raise DataError(
+                f"{quoted(label(factor))} has {len(levels.values):,} different values in {moments.tally.used:,} rows, so "
+                "it looks like an id, or numbers stored as text, rather than a factor. Leave it out, or convert it."
+            )
+
+
+def solved(design: Design, moments: Moments) -> Model:
+    refuse_empty(moments)
+    if moments.levels:
+        moments = moments.with_levels_in_order()
+        refuse_ids(design, moments)
+    coding = coding_of(design, moments.levels)
+    return Model(design, moments, coding, solve_coded(coding, moments))
+
+
+def solve_coded(coding: Coding, moments: Moments) -> Solution:
+    system = coding.system(moments)
+    solution = solve(system)
+    # A shift cannot be undone through a column that is itself aliased.
+    if moments.levels and (system.shift[system.anchors[::2]] * ~solution.kept[system.anchors[1::2]]).any():
+        return solve(coding.system(moments, shifted=False))
+    return solution
+
+
+def fit_model(design: Design, source: Source) -> Model:
+    if design.bases:
+        design = with_state(design, source)
+    return refined(solved(design, accumulate(design, source)), source)
+
+
+def refined(model: Model, source: Source) -> Model:
+    """Recover the digits that a very ill-conditioned design costs, if the rows can be read again."""
+    solution, df = model.solution, model.df_resid
+    if solution.is_accurate(_REFINE_BELOW, df) or not source.replayable or model.rank > _REFINE_MOST_COLUMNS:
+        return model
+    design, moments = model.design, model.moments
+    combinations = model.coding.on_raw(
+        solution.rows[np.append(np.flatnonzero(solution.kept), solution.terms)]
+    )
+    layout = Layout.dense(model.rank + 2)
+
+    def task(batch: Batch) -> Moments:
+        chunk = design.chunk(batch)
+        chunk.recode(moments.levels)
+        highs, lows = chunk.combine(combinations, moments.exponent, halves=2)
+        columns = [feed(Doubles(*halves)) for halves in zip(highs, lows, strict=True)]
+        return Chunk(layout, columns, chunk.keep, chunk.weights).moments(shift=False)
+
+    second = source.reduce(design.names, task, Moments.__add__, max(2**18 // (model.rank + 1), 1024))
+    if second.tally.used != moments.tally.used:
+        raise changed_data()
+    second = second.rescaled(np.append(np.zeros(model.rank + 2, np.int64), moments.exponents[-1]))
+    again = solve(System.dense(second, model.rank, constant=False))
+    if not again.kept.all():
+        return model
+    better = solution.refined(again)
+    return replace(model, solution=better, refined=True) if better.digits(df) > solution.digits(df) else model
+
+
+def changed_data() -> DataError:
+    return DataError(
+        "These are not the rows that were fitted: the data have changed since. Fit the model again."
+    )

@@ -1,0 +1,110 @@
+"""What a reader must know about a model, in words."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from betahat.design.coding import level_name
+from betahat.design.design import label
+from betahat.errors import DataError, counted, listing, quoted, warn
+from betahat.model import Model
+
+#: Dependencies past this many are counted but not written out.
+_MOST_DEPENDENCIES = 10
+
+
+def linear_sum(coefficients: Iterable[float], names: Iterable[str], digits: int = 6) -> str:
+    """Such as 1.5 + a - 2·b."""
+    text = ""
+    for coefficient, name in zip(coefficients, names, strict=True):
+        size = f"{abs(coefficient):.{digits}g}"
+        piece = size if name == "Intercept" else name if size == "1" else f"{size}·{name}"
+        text += (" - " if text else "-") + piece if coefficient < 0 else (" + " if text else "") + piece
+    return text or "0"
+
+
+def dependencies(model: Model, most: int = _MOST_DEPENDENCIES) -> list[str]:
+    """Each aliased column as a sum of earlier ones."""
+    solution, names, equations = model.solution, model.coding.names, []
+    for i in np.flatnonzero(~solution.kept)[:most]:
+        used = np.flatnonzero(solution.rows.hi[i, :i])
+        with np.errstate(over="ignore"):
+            multiples = np.ldexp(-solution.rows.hi[i, used], solution.exponents[i] - solution.exponents[used])
+        more = f" + {len(used) - 12:,} more terms" if len(used) > 12 else ""
+        equations.append(f"{names[i]} = {linear_sum(multiples[:12], [names[j] for j in used[:12]])}{more}")
+    return equations
+
+
+def _dependency_note(model: Model) -> str:
+    count = model.coding.width - model.rank
+    more = f"; and {count - _MOST_DEPENDENCIES:,} more" if count > _MOST_DEPENDENCIES else ""
+    used = model.moments.tally.used
+    few = f"There are too few rows: {used:,} for {model.coding.width:,} coefficients. " * (
+        used < model.coding.width
+    )
+    return f"{few}The columns are dependent: {'; '.join(dependencies(model))}{more}."
+
+
+def _surprises(model: Model) -> list[str]:
+    """The notes that are also warnings."""
+    notes = []
+    if model.rank < model.coding.width:
+        aliased = [model.coding.names[k] for k in np.flatnonzero(~model.solution.kept)]
+        notes.append(
+            f"{_dependency_note(model)} So {listing(aliased)} {'is' if len(aliased) == 1 else 'are'} left out (NaN). "
+            "The fitted values are unique, but the coefficients in a dependency are not."
+        )
+    for factor, levels in zip(model.design.factors, model.moments.levels, strict=False):
+        if len(levels.values) == 1 and any(
+            factor in each.term and not len(each.numeric) for each in model.coding.terms
+        ):
+            only = quoted(level_name(levels.values[0]))
+            notes.append(
+                f"{label(factor)} has only the level {only} in the rows used, so it has no effect to estimate."
+            )
+    return notes
+
+
+def announce(model: Model, aliased: str) -> None:
+    if model.rank < model.coding.width and aliased == "raise":
+        raise DataError(f'{_dependency_note(model)} Remove a column from each, or use aliased="drop".')
+    for note in _surprises(model):
+        warn(note)
+
+
+def _undefined(model: Model) -> Sequence[str]:
+    if not model.varies:
+        return ["The response is constant, so R², t, F and the likelihood are undefined."]
+    if model.df_resid <= 0:
+        return [
+            f"{counted(model.nobs, 'row')} fix the coefficients exactly and leave no residual degrees of freedom, "
+            "so standard errors, tests and the likelihood are undefined."
+        ]
+    if model.solution.rss.hi == 0:
+        return [
+            "The fit is exact, to within rounding of the data, so t, p, F and the likelihood are undefined."
+        ]
+    return []
+
+
+def model_notes(model: Model) -> list[str]:
+    design = model.design
+    notes = [*_surprises(model), *_undefined(model)]
+    if not design.formula.intercept:
+        notes.append(
+            "There is no intercept, so R² is uncentred: it and F compare the model with 0, not with the mean."
+        )
+    if times := [name for name in design.names if design.kinds[name] == "time" and name in design.measured]:
+        notes.append(
+            f"Dates and times ({listing(times)}) count days from 1970-01-01 UTC, so slopes are per day."
+        )
+    for text, variables in design.formula.crossings:
+        if not set(variables) & set(design.factors):
+            notes.append(
+                f"{text} crosses its variables, as in R, and has no squares. For arithmetic, write I({text})."
+            )
+    if (digits := float(model.solution.digits(model.df_resid))) < 8:
+        notes.append(
+            f"The columns are so nearly dependent that only about {digits:.0f} digits of the coefficients are sure."
+        )
+    return notes

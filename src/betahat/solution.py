@@ -1,0 +1,187 @@
+"""From moments to rank, coefficients and inverse, for one fit or a batch of them.
+
+Everything here is in *working units*: each column over its power of two, which is 1 unless the data
+are astronomically large or small. Leading axes, where there are any, run over fits.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats, Integers, Mask
+from betahat.kernels import eliminate as kernel
+from betahat.kernels.double import Doubles
+from betahat.moments import Moments
+
+#: float64 itself holds a little under 16 digits.
+_MOST_DIGITS = 15.0
+
+
+@dataclass(slots=True)
+class System:
+    """The cross-products of X's columns, then of the responses; see `eliminate` for the other fields."""
+
+    gram: Doubles
+    terms: int
+    shift: Floats
+    anchors: Integers
+    noise: Floats
+    totals: Any
+    #: Each column's power of two, then the weights'; None if all are 0.
+    exponent: Integers | None = None
+
+    @staticmethod
+    def dense(moments: Moments, terms: int, *, constant: bool = True) -> "System":
+        """Moments without factors as they stand, with or without the constant as the first column."""
+        if not constant:
+            moments = moments.shifted(0 * moments.shift)
+        gram, used = moments.raw(), slice(0 if constant else 1, None)
+        anchors = np.array([(j, 0) for j in np.flatnonzero(moments.shift)], np.int64).ravel()
+        exponent = None if moments.exponent is None else moments.exponent[used]
+        return System(
+            gram[used, used],
+            terms,
+            moments.shift[used],
+            anchors,
+            moments.noise[used],
+            gram.hi[0, 0],
+            exponent,
+        )
+
+
+def solve(system: System, *, responses_only: bool = False) -> "Solution":
+    """With `responses_only`, the rows of M that belong to X's columns are not kept."""
+    *batch, side, _ = system.gram.shape
+    fits, wanted = batch[0] if batch else 1, side - system.terms if responses_only else side
+    highs, lows = (
+        np.ascontiguousarray(half).reshape(fits, side, side) for half in (system.gram.hi, system.gram.lo)
+    )
+    shifts, totals = np.empty((fits, side)), np.empty(fits)
+    shifts[:], totals[:] = system.shift, system.totals
+    rows, report = np.empty((2, fits, wanted, side)), np.empty((kernel.REPORTED, fits, side))
+    workspace = np.zeros(kernel.workspace_size(side, fits))
+    noise = np.ascontiguousarray(system.noise)
+    kernel.eliminate(
+        highs, lows, shifts, totals, noise, system.anchors, system.terms, workspace, rows, report
+    )
+    if not batch:
+        rows, report = rows[:, 0], report[:, 0]
+    return Solution(Doubles(rows[0], rows[1]), report, system.terms, system.exponent)
+
+
+@dataclass
+class Solution:
+    """M and what the solver reported. Unless it says otherwise, a member is about the last response."""
+
+    rows: Doubles
+    report: Floats
+    terms: int
+    exponent: Integers | None
+
+    @property
+    def pivots(self) -> Floats:
+        """For X's columns, the squared length of what earlier ones leave; 0 if aliased."""
+        return self.report[kernel.PIVOT, ..., : self.terms]
+
+    @property
+    def kept(self) -> Mask:
+        return self.pivots > 0
+
+    @property
+    def identified(self) -> Mask:
+        """Whether a coefficient is the same in every minimiser."""
+        return self.report[kernel.IDENTIFIED, ..., : self.terms] > 0
+
+    @property
+    def inverse_diagonal(self) -> Floats:
+        return self.report[kernel.INVERSE, ..., : self.terms]
+
+    @property
+    def tolerances(self) -> Floats:
+        """For each column and response, the length of residual that rounding could explain."""
+        return self.report[kernel.TOLERANCE, ...]
+
+    @property
+    def lengths(self) -> Floats:
+        """About the length of each column and response."""
+        return self.report[kernel.LENGTH, ...]
+
+    @property
+    def rss(self) -> Doubles:
+        return Doubles(self.report[kernel.PIVOT, ..., -1], self.report[kernel.PIVOT_LOW, ..., -1])
+
+    @property
+    def coefficients(self) -> Doubles:
+        """With 0 for aliased columns."""
+        return -self.rows[..., -1, : self.terms]
+
+    @cached_property
+    def exponents(self) -> Integers:
+        return np.zeros(self.report.shape[-1] + 1, np.int64) if self.exponent is None else self.exponent
+
+    @property
+    def residual_unit(self) -> float:
+        """One working unit of √w·residual, in the user's units."""
+        return 1.0 if self.exponent is None else float(2.0 ** (self.exponent[-2] + self.exponent[-1] / 2))
+
+    def in_user_units(self, coefficients: Floats) -> Floats:
+        """Coefficients or their standard errors, along the last axis."""
+        if self.exponent is None:
+            return coefficients
+        with np.errstate(over="ignore"):
+            return np.ldexp(coefficients, self.exponent[-2] - self.exponent[: self.terms])
+
+    def estimates(self) -> Floats:
+        """The coefficients in the user's units, with NaN for aliased columns."""
+        return self.in_user_units(np.where(self.kept, 0.0 - self.rows.hi[..., -1, : self.terms], np.nan))
+
+    def variance(self, df: Any) -> Any:
+        """The residual variance; NaN without degrees of freedom."""
+        rss = self.report[kernel.PIVOT, ..., -1]
+        return (
+            (float(rss) / df if df > 0 else np.nan) if rss.ndim == 0 else rss / np.where(df > 0, df, np.nan)
+        )
+
+    def standard_errors(self, df: Any) -> Floats:
+        """The classical ones, in the user's units."""
+        squares = (self.inverse_diagonal.T * self.variance(df)).T
+        return self.in_user_units(np.where(self.kept, np.sqrt(squares), np.nan))
+
+    @cached_property
+    def whitener(self) -> Doubles:
+        """rank × (terms + responses): the combinations of the columns that are orthonormal under the weights."""
+        kept = np.flatnonzero(self.kept)
+        return self.rows[kept] / np.sqrt(self.pivots[kept, None])
+
+    def digits(self, df: Any) -> Any:
+        """Correct digits in the worst coefficient, relative to the larger of its size and its standard error."""
+        noise = np.fmax(np.sqrt(self.variance(df)), self.tolerances[..., -1] * (self.rss.hi == 0))
+        with np.errstate(all="ignore"):
+            sizes = np.abs(self.rows.hi[..., -1, : self.terms]) / np.sqrt(self.inverse_diagonal)
+            error = self.report[kernel.ERROR, ..., -1] / np.fmax(
+                noise, np.fmin.reduce(sizes, -1, initial=np.inf)
+            )
+            return np.floor(10 * np.clip(-np.log10(np.nan_to_num(error) + 2.0**-52), 0, _MOST_DIGITS)) / 10
+
+    def is_accurate(self, digits: float, df: int) -> bool:
+        error = float(self.report[kernel.ERROR, -1]) * 10.0**digits
+        return bool(error * error <= self.variance(df) or self.digits(df) >= digits)
+
+    def refined(self, second: "Solution") -> "Solution":
+        """`second` solved the moments of the kept rows of M, and of the response's, applied to the data.
+
+        Those columns are nearly orthogonal, so its error is small, and ours is no longer squared.
+        """
+        used = np.append(np.flatnonzero(self.kept), self.terms)
+        rows, report = self.rows.map(np.copy), self.report.copy()
+        rows[used] = second.rows @ self.rows[used]
+        for half in kernel.PIVOT, kernel.PIVOT_LOW:
+            report[half, used] = second.report[half] * (self.report[kernel.PIVOT, used] > 0)
+        refined = Solution(rows, report, self.terms, self.exponent)
+        report[kernel.INVERSE] = (refined.whitener * refined.whitener).sum().hi
+        condition = np.sqrt(report[kernel.INVERSE]) @ self.lengths
+        moved = np.abs(rows.hi[-1]) @ self.lengths + condition * np.sqrt(second.rss.hi)
+        report[kernel.ERROR, -1] = second.report[kernel.ERROR, -1] + 2.0**-99 * moved
+        return refined

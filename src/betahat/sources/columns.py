@@ -1,0 +1,290 @@
+"""Tables in memory as separate columns: dicts, pandas frames, matrices and arrays given as options."""
+
+import datetime
+import numbers
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from decimal import Decimal
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Array, Mask
+from betahat.errors import DataError, quoted
+from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Kind, Labels, MemorySource, Numbers, Source
+
+
+class Reader(NamedTuple):
+    kind: Kind
+    length: int
+    read: Callable[[int, int], Column]
+
+
+def is_instance(value: object, module: str, *classes: str) -> bool:
+    """isinstance, without importing a library that the user has not."""
+    library = sys.modules.get(module)
+    return library is not None and any(isinstance(value, getattr(library, name, ())) for name in classes)
+
+
+def reader(name: str, values: Any) -> Reader:
+    if type(values) is np.ndarray:
+        return _array_reader(name, values, None)
+    if is_instance(values, "pandas", "Series", "Index", "Categorical"):
+        return _pandas_reader(name, values)
+    if is_instance(values, "polars", "Series") or is_instance(values, "pyarrow", "Array", "ChunkedArray"):
+        from betahat.sources.polars_frame import series_source
+
+        source = series_source(name, values)
+        return Reader(source.kinds([name])[0], source.length, partial(source.column, name))
+    if is_instance(values, "numpy.ma", "MaskedArray"):
+        return _array_reader(name, np.asarray(values), np.ma.getmaskarray(values))
+    return _array_reader(name, as_array(values, f"Column {quoted(name)}"), None)
+
+
+def as_array(values: Any, title: str) -> Array:
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise DataError(
+            f"{title} has rows of different lengths. Give every row the same number of values."
+        ) from None
+    # NumPy turns numbers among text into text.
+    return np.array(values, object) if array.dtype.kind in "US" and not hasattr(values, "dtype") else array
+
+
+def _array_reader(name: str, values: Array, missing: Mask | None) -> Reader:
+    if values.ndim == 2 and values.shape[1] == 1:
+        values, missing = values[:, 0], None if missing is None else missing[:, 0]
+    if values.ndim != 1:
+        raise DataError(f"{quoted(name)} has shape {values.shape}. Give it one value for each row.")
+    kind, length = values.dtype.kind, len(values)
+    if kind in "fiub":
+        return Reader(
+            "number", length, lambda a, b: Numbers(values[a:b], None if missing is None else missing[a:b])
+        )
+    if kind in "Mm":
+        unit = np.datetime_data(values.dtype)[0]
+        unit = unit if unit in TICKS_PER_DAY else "D" if unit in "YMW" else "s" if unit in "hm" else "ns"
+
+        def times(start: int, stop: int) -> Numbers:
+            part = values[start:stop].astype(f"{kind}8[{unit}]", copy=False)
+            absent = np.isnat(part) | (False if missing is None else missing[start:stop])
+            ticks = part.view(np.int64)
+            return Numbers(
+                *((np.where(absent, 0, ticks), absent) if absent.any() else (ticks, None)),
+                TICKS_PER_DAY[unit],
+            )
+
+        return Reader("time", length, times)
+    if kind in "OUST":
+        objects = np.asarray(values.astype(str) if kind == "S" else values, object)
+        return _object_reader(name, objects if missing is None else np.where(missing, None, objects))  # type: ignore[call-overload]
+    raise DataError(f"Column {quoted(name)} holds {values.dtype}. Convert it to real numbers, dates or text.")
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def _object_reader(name: str, values: Array) -> Reader:
+    cells = values.tolist()
+    try:
+        distinct = [value for value in dict.fromkeys(cells) if not _is_missing(value)]
+    except TypeError:
+        raise DataError(
+            f"Column {quoted(name)} holds lists or arrays. Give it one value in each row."
+        ) from None
+    if distinct and all(isinstance(value, str) for value in distinct):
+        position = {value: k for k, value in enumerate(distinct)}
+        codes = np.array([position.get(cell, -1) for cell in cells], np.int32)
+        levels = np.array([str.__str__(value) for value in distinct], object)
+        return Reader("label", len(cells), lambda start, stop: Labels(codes[start:stop], levels))
+    missing = np.array([_is_missing(cell) for cell in cells], bool)
+    families: tuple[tuple[Any, Any], ...] = (
+        (bool | np.bool_, bool),
+        (numbers.Integral, np.int64),
+        (numbers.Real | Decimal | np.bool_, np.float64),
+        (datetime.date | np.datetime64, "M8[us]"),
+        (datetime.timedelta, "m8[us]"),
+    )
+    for family, dtype in families:
+        if all(isinstance(value, family) for value in distinct):
+            filled = [
+                (distinct or [0])[0] if absent else cell for cell, absent in zip(cells, missing, strict=True)
+            ]
+            try:
+                return _array_reader(name, np.array(list(map(_in_utc, filled)), dtype), missing)
+            except OverflowError:
+                continue
+    row = next(
+        (k for k, cell in enumerate(cells) if not missing[k] and not isinstance(cell, numbers.Real)), 0
+    )
+    raise DataError(
+        f"Column {quoted(name)} mixes kinds of values: row {row} (counting from 0) holds {quoted(cells[row])}. "
+        "Make it all numbers, all dates or all text, with None or NaN for missing values."
+    )
+
+
+def _in_utc(value: Any) -> Any:
+    return value.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
+
+
+def _pandas_reader(name: str, series: Any) -> Reader:
+    import pandas as pd
+
+    dtype, length = series.dtype, len(series)
+    if isinstance(dtype, np.dtype) and not (
+        dtype.kind == "O" and pd.api.types.infer_dtype(series) == "string"
+    ):
+        return _array_reader(name, series.values, None)
+    array = getattr(series, "array", series)
+    if isinstance(dtype, pd.CategoricalDtype):
+        known = dtype.categories
+        levels = np.asarray(
+            known if known.dtype.kind in "fiub" or known.inferred_type == "string" else known.map(str), object
+        )
+        return Reader("label", length, lambda a, b: Labels(array.codes[a:b].astype(np.int32), levels, True))
+    if isinstance(dtype, pd.StringDtype | np.dtype):
+
+        def text(start: int, stop: int) -> Labels:
+            codes, found = array[start:stop].factorize()
+            return Labels(codes.astype(np.int32), np.asarray(found, object))
+
+        return Reader("label", length, text)
+    if isinstance(dtype, pd.ArrowDtype):
+        return reader(name, array.__arrow_array__())
+    if isinstance(dtype, pd.DatetimeTZDtype | pd.PeriodDtype):
+        moments = array.tz_convert(None) if isinstance(dtype, pd.DatetimeTZDtype) else array.to_timestamp()
+        return _array_reader(name, moments.to_numpy(), None)
+    if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
+        plain = dtype.numpy_dtype
+        return Reader(
+            "number", length, lambda a, b: Numbers(array[a:b].to_numpy(plain, na_value=0), array[a:b].isna())
+        )
+    return _array_reader(name, np.asarray(array), None)
+
+
+def aligned(name: str, values: Any, index: Any) -> Any:
+    """A pandas Series with its rows in the order of the index; anything else as it is."""
+    if (
+        index is None
+        or not is_instance(values, "pandas", "Series", "DataFrame")
+        or values.index.equals(index)
+    ):
+        return values
+    if len(values) != len(index) or not (
+        values.index.is_unique and index.is_unique and index.isin(values.index).all()
+    ):
+        raise DataError(
+            f"The index of {quoted(name)} does not match that of the other data, so rows cannot be paired. "
+            "Give both the same index, or pass .to_numpy() to pair rows by position."
+        )
+    return values.reindex(index)
+
+
+def index_of(*values: Any) -> Any:
+    """The first pandas index among them."""
+    if "pandas" in sys.modules:
+        for each in values:
+            if type(each) is not np.ndarray and is_instance(each, "pandas", "Series", "DataFrame"):
+                return each.index
+    return None
+
+
+class ColumnsSource(MemorySource):
+    """Columns are fetched by name when first needed."""
+
+    def __init__(
+        self, names: Sequence[str], fetch: Callable[[str], Any], length: int, index: Any = None
+    ) -> None:
+        self.names, self.length, self.index = names, length, index
+        self._fetch = fetch
+        self._readers: dict[str, Reader] = {}
+
+    def _reader(self, name: str) -> Reader:
+        found = self._readers.get(name)
+        if found is None:
+            found = self._readers[name] = reader(name, self._fetch(name))
+            if found.length != self.length:
+                raise _lengths_differ(name, found.length, self.length)
+        return found
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return tuple([self._reader(name).kind for name in names])
+
+    def column(self, name: str, start: int, stop: int) -> Column:
+        return self._reader(name).read(start, stop)
+
+
+def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
+    return DataError(
+        f"{quoted(name)} has {length} rows, but the other data have {expected}. Give them the same length."
+    )
+
+
+def mapping_source(columns: Mapping[Any, Any], index: Any = None, length: int | None = None) -> ColumnsSource:
+    named = {str(name): values for name, values in columns.items()}
+    index = index_of(*named.values()) if index is None else index
+    if (
+        all(isinstance(values, str) or not hasattr(values, "__len__") for values in named.values())
+        and length is None
+    ):
+        named = {name: [value] for name, value in named.items()}  # One row, as in predict({"x": 3}).
+    if length is None:
+        sized = (
+            values for values in named.values() if not isinstance(values, str) and getattr(values, "ndim", 1)
+        )
+        length = len(
+            index if index is not None else next((each for each in sized if hasattr(each, "__len__")), ())
+        )
+    return ColumnsSource(list(named), lambda name: aligned(name, named[name], index), length, index)
+
+
+def pandas_source(frame: Any) -> ColumnsSource:
+    labels = frame.columns.tolist()
+    names = list(map(str, labels))
+    return ColumnsSource(names, lambda name: frame[labels[names.index(name)]], len(frame), frame.index)
+
+
+class JoinedSource(Source):
+    """A source with further columns that were given as arrays."""
+
+    def __init__(self, base: Source, columns: Mapping[str, Any]) -> None:
+        self.base, self.names, self.length = base, [*base.names, *columns], base.length
+        self.index = index_of(*columns.values()) if base.index is None else base.index
+        self._extra = {
+            name: reader(name, aligned(name, values, self.index)) for name, values in columns.items()
+        }
+        self.replayable, self.notes = base.replayable, base.notes
+        if base.length is not None:
+            self._check(base.length)
+
+    def _check(self, length: int, *, at_least: bool = False) -> None:
+        for name, extra in self._extra.items():
+            if extra.length < length or (extra.length > length and not at_least):
+                raise _lengths_differ(name, extra.length, "more" if at_least else length)
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        own = iter(self.base.kinds([name for name in names if name not in self._extra]))
+        return tuple(self._extra[name].kind if name in self._extra else next(own) for name in names)
+
+    def keep_for_replay(self) -> None:
+        self.base.keep_for_replay()
+        self.replayable = self.base.replayable
+
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
+        stop = 0
+        for batch in self.base.batches([name for name in names if name not in self._extra], rows):
+            stop = batch.start + batch.length
+            self._check(stop, at_least=True)
+            yield Batch(batch.start, batch.length, partial(self._column, batch), batch.place)
+        self._check(stop)
+        self.notes = self.base.notes
+
+    def _column(self, batch: Batch, name: str) -> Column:
+        return (
+            self._extra[name].read(batch.start, batch.start + batch.length)
+            if name in self._extra
+            else batch[name]
+        )

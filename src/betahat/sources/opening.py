@@ -1,0 +1,84 @@
+"""Choosing the source for whatever the user passed as data."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.errors import DataError
+from betahat.sources.base import MemorySource, Source
+from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
+from betahat.sources.files.options import File
+
+
+def as_frame(data: Any) -> MemorySource | None:
+    """A table that is in memory and has column names; None for anything else."""
+    if type(data) is np.ndarray and data.dtype.names is None:
+        return None
+    if is_instance(data, "pandas", "DataFrame"):
+        return pandas_source(data)
+    if is_instance(data, "polars", "DataFrame"):
+        from betahat.sources.polars_frame import PolarsSource
+
+        return PolarsSource(data)
+    if isinstance(data, Mapping):
+        return mapping_source(data)
+    if is_instance(data, "pyarrow", "Table", "RecordBatch"):
+        return ColumnsSource(data.column_names, data.column, data.num_rows)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return ColumnsSource(data.dtype.names, data.__getitem__, len(data))
+    return None
+
+
+def _frame(data: Any) -> MemorySource:
+    frame = as_frame(data)
+    if frame is None:
+        raise DataError(
+            f"The data must be a frame, a dict of columns, a path or an iterator of frames, not {type(data).__name__}. "
+            "For arrays, use bh.ols(X=X, y=y)."
+        )
+    return frame
+
+
+def _is_path(data: object) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def is_file(data: object) -> bool:
+    several = isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_path, data))
+    return isinstance(data, File) or _is_path(data) or several
+
+
+def open_source(
+    data: Any,
+    wanted: Sequence[str],
+    labels: Sequence[str] = (),
+    progress: bool | None = None,
+    as_written: bool = False,
+) -> Source:
+    """`wanted` names the columns that will be asked for, and `labels` those that serve only as categories."""
+    if (frame := as_frame(data)) is not None:
+        return frame
+    if is_file(data):
+        from betahat.sources.files.source import open_files
+
+        file = data if isinstance(data, File) else File(data)
+        return open_files(file, wanted=wanted, labels=labels, progress=progress, as_written=as_written)
+    if isinstance(data, np.ndarray) or not (
+        isinstance(data, Iterable) or is_instance(data, "polars", "LazyFrame") or _is_dataset(data)
+    ):
+        return _frame(data)
+    from betahat.sources.streams import IteratorSource, LazyFrameSource
+
+    if _is_dataset(data):
+        import polars as pl
+
+        data = pl.scan_pyarrow_dataset(data)
+    if is_instance(data, "polars", "LazyFrame"):
+        return LazyFrameSource(data, progress)
+    return IteratorSource(data, _frame, progress)
+
+
+def _is_dataset(data: object) -> bool:
+    return is_instance(data, "pyarrow.dataset", "Dataset")
