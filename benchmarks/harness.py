@@ -18,12 +18,10 @@ def best(job, budget=1.0):
     """The least time of at least three runs (two if they are slow), and the job's result."""
     gc.collect()
     time.sleep(0.2)  # Let the previous job's BLAS threads stop spinning.
-    times, began = [], time.perf_counter()
+    times = []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        while (
-            len(times) < (2 if times and min(times) > budget else 3) or time.perf_counter() - began < budget
-        ):
+        while len(times) < (2 if times and min(times) > budget else 3) or sum(times[1:]) < budget:
             start = time.perf_counter()
             result = job()
             times.append(time.perf_counter() - start)

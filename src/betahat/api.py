@@ -22,8 +22,10 @@ def ols(
     weights: Any = None,
     freq: Any = None,
     offset: Any = None,
+    vcov: Any = "iid",
     missing: str = "drop",
     aliased: str = "drop",
+    exact: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
     **unknown: Any,
@@ -39,11 +41,24 @@ def ols(
     if unknown:
         raise unknown_option(ols, unknown)
     require_choice("aliased", aliased, ("drop", "raise"))
-    design, source = bind(
-        Request(formula, data, X, y, intercept, weights, freq, offset, missing, threads, progress)
-    )
-    model = fit_model(design, source)
+    request = Request(formula, data, X, y, intercept, weights, freq, offset, missing, threads, progress)
+    robust = not (isinstance(vcov, str) and vcov == "iid")
+    if robust:
+        from betahat.inference import vcov as covariances
+
+        request.required, request.categories = covariances.columns_of(vcov)
+    rational = None
+    if exact:
+        from betahat.exact import fit_exactly
+
+        model, source, rational = fit_exactly(request)
+    else:
+        design, source = bind(request)
+        if robust:
+            source.keep_for_replay()
+        model = fit_model(design, source)
     announce(model, aliased)
+    covariance = covariances.covariance_of(model, source, vcov) if robust else classical(model)
     return Fit(
-        model, classical(model), Origin(source.index is not None, tuple(source.notes), aliased), source
+        model, covariance, Origin(source.index is not None, tuple(source.notes), aliased), source, rational
     )

@@ -13,7 +13,7 @@ from betahat.formula.functions import columns_in
 from betahat.formula.syntax import Name, render
 from betahat.formula.terms import Formula, expand, read, refuse_ambiguous_names
 from betahat.sources.base import KIND_WORDS, Kind, MemorySource, Numbers, Source
-from betahat.sources.columns import JoinedSource, aligned, is_instance
+from betahat.sources.columns import JoinedSource, aligned
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
 from betahat.sources.opening import as_frame, is_file, open_source
 
@@ -104,16 +104,16 @@ def _from_formula(request: Request, roles: Roles, arrays: Mapping[str, Any]) -> 
 def _from_arrays(request: Request) -> tuple[Formula, Source]:
     if request.X is None or request.y is None or request.formula is not None or request.data is not None:
         raise UsageError("Give both X= and y=, or else a formula and data, but not a mixture.")
-    require_choice("intercept", request.intercept, (True, False))
+    if request.intercept is not True:
+        require_choice("intercept", request.intercept, (True, False))
     frame = as_frame(request.X)
     x = matrix_source(request.X, "x") if frame is None else frame
-    response = aligned("y", request.y, x.index)
+    response = request.y if x.index is None else aligned("y", request.y, x.index)
     source = SideBySide(x, as_frame(response) or matrix_source(response, "y"))
-    source.require(x.names)
-    positional = frame is None and not is_instance(request.X, "pandas", "Series")
+    positional = frame is None and x.index is None
     ones = _column_of_ones(x) if request.intercept else None
     return array_formula(
-        tuple(x.names), tuple(source.responses), bool(request.intercept), ones, positional
+        tuple(x.names), source.response_names, bool(request.intercept), ones, positional
     ), source
 
 
@@ -136,7 +136,8 @@ def _column_of_ones(x: MemorySource) -> str | None:
         return None
     names = x.names
     if type(x) is MatrixSource:
-        names = [name for name, first in zip(names, x.matrix[0].tolist(), strict=True) if first == 1]
+        top = x.values[0].tolist()
+        names = [name for name, first in zip(names, top, strict=True) if first == 1] if 1 in top else ()
     for name in names:
         if x.kinds([name]) == ("number",) and all(
             _all_ones(x, name, stop) for stop in (min(x.length, 64), x.length)

@@ -13,7 +13,7 @@ from betahat.kernels.double import Doubles, combined
 from betahat.kernels.tracing import LANES
 from betahat.moments import Layout, Levels, Moments, Pair, Tally
 
-#: Values in one of `tile.FORMATS`, their low halves or None, and their input error as in `Moments.noise`.
+#: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as in `Moments.noise`.
 #: A negative relative error applies only if the column turns out to hold fractions.
 Feed = tuple[Array, Floats | None, tuple[float, float, float]]
 
@@ -60,12 +60,9 @@ class Chunk:
 
     def moments(self, *, lead: int | None = None, shift: bool = True) -> Moments:
         """With `lead`, columns from that one on are not multiplied by each other."""
-        side, length = len(self.columns) + 1, len(self.keep)
+        side, length = len(self.layout.blocks[0].columns), len(self.keep)
         inputs = self.columns if self.weights is None else [*self.columns, self.weights]
-        flat = [0.0, 1.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]
-        for _, _, noise in inputs:
-            flat += (0.0, 1.0, 0.0, 0.0, *noise, 0.0)
-        records = np.array(flat).reshape(-1, 8)
+        records = _records(tuple([(noise, values.shape[1:]) for values, _, noise in inputs])).copy()
         descriptors = tile.describe(inputs)
         weighted = self.weights is not None
         rows = tile.tile_rows(length, len(records))
@@ -86,7 +83,9 @@ class Chunk:
         if rescaled:
             exponent = np.zeros(side + 1, np.int64)
             exponent[: len(records)] = 1 - np.frexp(records[:, _SCALE])[1]
-        tables = {(0, 0): Doubles(dense[0], dense[1]), **(sums.tables() if sums else {})}
+        tables = {(0, 0): Doubles(dense[0], dense[1])}
+        if sums:
+            tables.update(sums.tables())
         noise = records[:side, _NOISE : _NOISE + 3]
         return Moments(
             self.layout,
@@ -113,6 +112,17 @@ class Chunk:
                     parts += column, at, start + k, len(block.columns)
         scales = None if exponent is None else np.ldexp(1.0, -exponent[:-1])
         return combined(self.columns, self.keep, parts, coefficients, halves=halves, scales=scales)
+
+
+@lru_cache(64)
+def _records(inputs: tuple[tuple[tuple[float, float, float], tuple[int, ...]], ...]) -> Floats:
+    """The kernel's record of each column before a pass, from each input's noise and its number of columns."""
+    noise = np.repeat(
+        [EXACT, *(noise for noise, _ in inputs)], [1, *(math.prod(shape) for _, shape in inputs)], 0
+    )
+    records = np.zeros((len(noise), tile.RECORD // 8))
+    records[:, _SCALE], records[:, _NOISE : _NOISE + 3] = 1.0, noise
+    return records
 
 
 @lru_cache(64)

@@ -9,7 +9,7 @@ from betahat.arrays import Floats
 from betahat.model import Model
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Covariance:
     """A linear function of the coefficients is a *direction*: a row of `Model.whitened`."""
 
@@ -20,6 +20,8 @@ class Covariance:
     #: rank × rank in working units, or one number for that multiple of the identity.
     meat: Floats | float
     notes: tuple[str, ...] = ()
+    #: The Wald F for all coefficients but the intercept, where the classical one does not apply.
+    overall_f: float = np.nan
     #: What it takes for granted about the errors, to end the summary's sentence.
     assumes: str = (
         "that the errors are independent with constant variance, and, in small samples, that they are normal"

@@ -82,5 +82,5 @@ def suggestion(name: object, known: Iterable[object], noun: str) -> str:
 
 
 def require_choice(option: str, value: object, choices: Sequence[object]) -> None:
-    if not isinstance(value, str | int | None) or value not in choices:
+    if not (value is None or isinstance(value, (str, int))) or value not in choices:
         raise UsageError(f"{option}={value!r} is not known. Use one of {', '.join(map(repr, choices))}.")

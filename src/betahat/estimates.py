@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from betahat.design.design import label
 from betahat.distributions import f_tail, t_critical, t_statistic, t_two_sided
 from betahat.errors import UnknownKeyError, UsageError, quoted, suggestion
 from betahat.formula.syntax import parse, render
+from betahat.lazy import lazy
 from betahat.model import Model
 from betahat.notes import model_notes
 from betahat.sources.base import Source
@@ -27,8 +27,7 @@ class Coefficient(NamedTuple):
     p: float
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(NamedTuple):
     """What a fit remembers of its data, even when it no longer has them."""
 
     pandas: bool = False
@@ -37,7 +36,7 @@ class Origin:
 
 
 def frozen(values: Array) -> Array:
-    values.flags.writeable = False
+    values.setflags(write=False)
     return values
 
 
@@ -45,8 +44,10 @@ def frozen(values: Array) -> Array:
 class Estimates:
     model: Model
     covariance: Covariance
-    origin: Origin = field(default_factory=Origin)
+    origin: Origin = Origin()  # noqa: RUF009
     source: Source | None = None
+    #: The answer in rational arithmetic, if it was asked for.
+    rational: Any = None
 
     def rows(self) -> Source:
         """The fitted data, for another pass."""
@@ -72,7 +73,7 @@ class Estimates:
     def names(self) -> list[str]:
         return list(self.model.coding.names)
 
-    @cached_property
+    @lazy
     def coef(self) -> Floats:
         return frozen(self.model.solution.estimates())
 
@@ -85,35 +86,35 @@ class Estimates:
     def aliased(self) -> list[str]:
         return [self.model.coding.names[k] for k in np.flatnonzero(~self.model.solution.kept)]
 
-    @cached_property
+    @lazy
     def directions(self) -> Floats:
         """Each coefficient in the orthonormal coordinates, in its own working units; NaN if aliased."""
         solution = self.model.solution
         return np.where(solution.kept[:, None], solution.whitener.hi[:, : solution.terms].T, np.nan)
 
-    @cached_property
+    @lazy
     def se(self) -> Floats:
         solution = self.model.solution
         if self.covariance.classical:
             return frozen(solution.standard_errors(self.df_resid))
         return frozen(solution.in_user_units(self.covariance.standard_errors(self.directions)))
 
-    @cached_property
+    @lazy
     def cov(self) -> Floats:
         units = self.model.solution.in_user_units
         upper = np.triu(units(units(self.covariance.between(self.directions)).T))
         return frozen(upper + np.triu(upper, 1).T)
 
-    @cached_property
+    @lazy
     def df(self) -> Floats | float:
         """The degrees of freedom of the t statistics: one number, or one for each coefficient."""
         return self.covariance.df if self.covariance.classical else self.covariance.degrees(self.directions)
 
-    @cached_property
+    @lazy
     def t(self) -> Floats:
         return frozen(t_statistic(self.coef, self.se))
 
-    @cached_property
+    @lazy
     def p(self) -> Floats:
         return frozen(t_two_sided(self.t, self.df))
 
@@ -182,7 +183,7 @@ class Estimates:
     def sigma(self) -> float:
         return math.sqrt(self.model.solution.variance(self.df_resid)) * self.model.solution.residual_unit
 
-    @cached_property
+    @lazy
     def r2(self) -> float:
         return 0.0 if self.df_model == 0 and self.model.varies else float(self.model.explained_share)
 
@@ -191,9 +192,11 @@ class Estimates:
         total_df = self.nobs - self.model.design.formula.intercept
         return 1 - (1 - self.r2) * total_df / self.df_resid if self.df_resid > 0 else math.nan
 
-    @cached_property
+    @lazy
     def f(self) -> float:
         """The statistic for all coefficients but the intercept being 0."""
+        if not self.covariance.classical:
+            return self.covariance.overall_f
         variance = self.model.solution.variance(self.df_resid)
         if not (self.df_model and variance > 0):
             return math.nan

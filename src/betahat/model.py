@@ -1,7 +1,7 @@
 """A fitted model without its data: the design, its moments and their solution."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.design.state import with_state
 from betahat.errors import DataError, counted, listing, quoted
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
+from betahat.lazy import lazy
 from betahat.moments import Layout, Moments
 from betahat.solution import Solution, System, solve
 from betahat.sources.base import Batch, Source
@@ -24,7 +25,7 @@ _REFINE_BELOW = 13.0
 _REFINE_MOST_COLUMNS = 500
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Model:
     design: Design
     moments: Moments
@@ -37,15 +38,15 @@ class Model:
     def nobs(self) -> int:
         return self.moments.tally.nobs
 
-    @cached_property
+    @lazy
     def rank(self) -> int:
-        return int(np.count_nonzero(self.solution.pivots))
+        return self.solution.terms if self.solution.full_rank else int(np.count_nonzero(self.solution.pivots))
 
-    @property
+    @lazy
     def df_resid(self) -> int:
         return self.nobs - self.rank
 
-    @cached_property
+    @lazy
     def total_squares(self) -> Doubles:
         return total_squares(self.moments, self.design.formula.intercept)
 

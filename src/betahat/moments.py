@@ -10,7 +10,6 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -18,6 +17,7 @@ import numpy as np
 
 from betahat.arrays import Array, Floats, Integers
 from betahat.kernels.double import Doubles
+from betahat.lazy import lazy
 
 Pair = tuple[int, int]
 
@@ -39,7 +39,7 @@ class Layout:
     def dense(width: int) -> "Layout":
         return Layout((Block((), tuple(range(width))),))
 
-    @cached_property
+    @lazy
     def axes(self) -> dict[Pair, tuple[int, ...]]:
         """The factors that index each table."""
         pairs = combinations_with_replacement(range(len(self.blocks)), 2)

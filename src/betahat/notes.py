@@ -66,6 +66,8 @@ def _surprises(model: Model) -> list[str]:
 
 
 def announce(model: Model, aliased: str) -> None:
+    if model.solution.full_rank and not model.moments.levels:
+        return
     if model.rank < model.coding.width and aliased == "raise":
         raise DataError(f'{_dependency_note(model)} Remove a column from each, or use aliased="drop".')
     for note in _surprises(model):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from betahat.arrays import Floats, Mask
 from betahat.design.expressions import Evaluator
 from betahat.kernels.double import Doubles
+from betahat.lazy import lazy
 from betahat.model import Model, changed_data
 from betahat.sources.base import Batch, Source
 
@@ -36,7 +36,7 @@ class Rows:
         exponent = self.model.solution.exponent
         return values if exponent is None else np.ldexp(values, exponent[-2])
 
-    @cached_property
+    @lazy
     def _residuals(self) -> Floats:
         return self.combine(self.model.solution.rows[-1:])[0]
 
@@ -44,7 +44,7 @@ class Rows:
     def resid(self) -> Floats:
         return self._where_estimable(self._in_user_units(self._residuals))
 
-    @cached_property
+    @lazy
     def fitted(self) -> Floats:
         combination = -self.model.solution.rows[-1:]
         combination.hi[0, -1] = 0.0
@@ -61,7 +61,7 @@ class Rows:
             values if self.model.rank == self.model.coding.width else np.where(self.estimable, values, np.nan)
         )
 
-    @cached_property
+    @lazy
     def estimable(self) -> Mask:
         """False where the fitted value differs between minimisers."""
         model, solution = self.model, self.model.solution
@@ -72,16 +72,16 @@ class Rows:
             return estimable
         return estimable | model.within_rounding(along, np.linalg.norm(self.whitened, axis=0))
 
-    @cached_property
+    @lazy
     def whitened(self) -> Floats:
         """rank × rows: each row of X in the orthonormal coordinates, before weighting; NaN if dropped."""
         return self.combine(self.model.solution.whitener)
 
-    @cached_property
+    @lazy
     def _weights_and_freq(self) -> tuple[Floats | None, Floats | None]:
         return self.model.design.weights(self.batch)
 
-    @cached_property
+    @lazy
     def used(self) -> Mask:
         used = ~np.isnan(self._residuals)
         for values in self._weights_and_freq:
@@ -91,7 +91,7 @@ class Rows:
     def zero_unused(self, values: Floats) -> Floats:
         return values if self.used.all() else np.where(self.used, values, 0.0)
 
-    @cached_property
+    @lazy
     def weights(self) -> Floats | None:
         """In working units."""
         weights, exponent = self._weights_and_freq[0], self.model.solution.exponent
@@ -101,7 +101,7 @@ class Rows:
             else self.zero_unused(weights if exponent is None else np.ldexp(weights, -exponent[-1]))
         )
 
-    @cached_property
+    @lazy
     def freq(self) -> Floats | None:
         freq = self._weights_and_freq[1]
         return None if freq is None else self.zero_unused(freq)
@@ -114,16 +114,16 @@ class Rows:
         """Times the frequency."""
         return values if self.freq is None else values * self.freq
 
-    @cached_property
+    @lazy
     def pearson(self) -> Floats:
         return self.weighted(self._residuals)
 
-    @cached_property
+    @lazy
     def q(self) -> Floats:
         """rank × rows: the orthonormal basis of the weighted X, so that H = q'q."""
         return self.weighted(self.whitened)
 
-    @cached_property
+    @lazy
     def hat(self) -> Floats:
         hat: Floats = np.einsum("ij,ij->j", self.q, self.q)
         return hat

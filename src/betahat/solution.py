@@ -5,7 +5,6 @@ are astronomically large or small. Leading axes, where there are any, run over f
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from betahat.arrays import Floats, Integers, Mask
 from betahat.kernels import eliminate as kernel
 from betahat.kernels.double import Doubles
+from betahat.lazy import lazy
 from betahat.moments import Moments
 
 #: float64 itself holds a little under 16 digits.
@@ -53,22 +53,21 @@ class System:
 
 def solve(system: System, *, responses_only: bool = False) -> "Solution":
     """With `responses_only`, the rows of M that belong to X's columns are not kept."""
-    *batch, side, _ = system.gram.shape
-    fits, wanted = batch[0] if batch else 1, side - system.terms if responses_only else side
-    highs, lows = (
-        np.ascontiguousarray(half).reshape(fits, side, side) for half in (system.gram.hi, system.gram.lo)
-    )
-    shifts, totals = np.empty((fits, side)), np.empty(fits)
-    shifts[:], totals[:] = system.shift, system.totals
+    highs, lows = np.ascontiguousarray(system.gram.hi), np.ascontiguousarray(system.gram.lo)
+    batch, side = highs.ndim == 3, highs.shape[-1]
+    if not batch:
+        highs, lows = highs[None], lows[None]
+    fits, wanted = len(highs), side - system.terms if responses_only else side
+    shifts = np.broadcast_to(system.shift, (fits, side)).copy() if batch else system.shift[None].copy()
+    totals = np.array(system.totals, ndmin=1)
     rows, report = np.empty((2, fits, wanted, side)), np.empty((kernel.REPORTED, fits, side))
     workspace = np.zeros(kernel.workspace_size(side, fits))
     noise = np.ascontiguousarray(system.noise)
     kernel.eliminate(
         highs, lows, shifts, totals, noise, system.anchors, system.terms, workspace, rows, report
     )
-    if not batch:
-        rows, report = rows[:, 0], report[:, 0]
-    return Solution(Doubles(rows[0], rows[1]), report, system.terms, system.exponent)
+    part = slice(None) if batch else 0
+    return Solution(Doubles(rows[0, part], rows[1, part]), report[:, part], system.terms, system.exponent)
 
 
 @dataclass
@@ -87,7 +86,12 @@ class Solution:
 
     @property
     def kept(self) -> Mask:
-        return self.pivots > 0
+        return self.report[kernel.PIVOT, ..., : self.terms] > 0
+
+    @lazy
+    def full_rank(self) -> bool:
+        pivots = self.pivots
+        return np.count_nonzero(pivots) == pivots.size
 
     @property
     def identified(self) -> Mask:
@@ -117,7 +121,7 @@ class Solution:
         """With 0 for aliased columns."""
         return -self.rows[..., -1, : self.terms]
 
-    @cached_property
+    @lazy
     def exponents(self) -> Integers:
         return np.zeros(self.report.shape[-1] + 1, np.int64) if self.exponent is None else self.exponent
 
@@ -139,17 +143,16 @@ class Solution:
 
     def variance(self, df: Any) -> Any:
         """The residual variance; NaN without degrees of freedom."""
-        rss = self.report[kernel.PIVOT, ..., -1]
-        return (
-            (float(rss) / df if df > 0 else np.nan) if rss.ndim == 0 else rss / np.where(df > 0, df, np.nan)
-        )
+        if self.report.ndim == 2:
+            return self.report.item(kernel.PIVOT, -1) / df if df > 0 else np.nan
+        return self.report[kernel.PIVOT, :, -1] / np.where(df > 0, df, np.nan)
 
     def standard_errors(self, df: Any) -> Floats:
         """The classical ones, in the user's units."""
-        squares = (self.inverse_diagonal.T * self.variance(df)).T
-        return self.in_user_units(np.where(self.kept, np.sqrt(squares), np.nan))
+        errors = np.sqrt(self.inverse_diagonal.T * self.variance(df)).T
+        return self.in_user_units(errors if self.full_rank else np.where(self.kept, errors, np.nan))
 
-    @cached_property
+    @lazy
     def whitener(self) -> Doubles:
         """rank × (terms + responses): the combinations of the columns that are orthonormal under the weights."""
         kept = np.flatnonzero(self.kept)
@@ -166,7 +169,7 @@ class Solution:
             return np.floor(10 * np.clip(-np.log10(np.nan_to_num(error) + 2.0**-52), 0, _MOST_DIGITS)) / 10
 
     def is_accurate(self, digits: float, df: int) -> bool:
-        error = float(self.report[kernel.ERROR, -1]) * 10.0**digits
+        error = self.report.item(kernel.ERROR, -1) * 10.0**digits
         return bool(error * error <= self.variance(df) or self.digits(df) >= digits)
 
     def refined(self, second: "Solution") -> "Solution":

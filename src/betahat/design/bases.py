@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from betahat.design.values import ROUNDING, Value, constant, typical
 from betahat.errors import FormulaError
 from betahat.formula.functions import function_of, settings
 from betahat.formula.syntax import Call, render
-from betahat.design.values import ROUNDING, Value, constant, typical
 from betahat.kernels.double import Doubles
 from betahat.limits import MAX_COLUMNS, MAX_DEGREE
 

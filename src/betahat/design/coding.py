@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, reduce
+from functools import lru_cache, reduce
 from itertools import product
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.formula.functions import CONTRASTS, settings
 from betahat.formula.syntax import Call, Node, render
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
+from betahat.lazy import lazy
 from betahat.moments import Levels, Moments
 from betahat.solution import System
 
@@ -171,7 +172,7 @@ class Coding:
         raw[:, self.numeric[self.width :]] = combinations[:, self.width :]
         return stacked(raw)
 
-    @cached_property
+    @lazy
     def names(self) -> tuple[str, ...]:
         names = self._names(label)
         repeated = {name for name, count in Counter(names).items() if count > 1}
@@ -193,6 +194,8 @@ class Coding:
 
 def coding_of(design: Design, levels: Sequence[Levels]) -> Coding:
     """The model's own coding. Small fits are mostly overhead, so recent ones are remembered."""
+    if not levels:
+        return _remembered(design, (), ())
     # By their names too, because the levels 1 and True are equal.
     return _remembered(
         design, tuple(levels), tuple(str(value) for each in levels for value in each.values[:2])

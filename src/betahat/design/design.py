@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import mul
+from typing import Any
 
 import numpy as np
 
@@ -117,11 +118,9 @@ class Design:
         blocks[()] = dict.fromkeys(range(len(numbers) + len(self.formula.responses)))
         self.layout = Layout(tuple(Block(factors, tuple(columns)) for factors, columns in blocks.items()))
         # A column that is read straight from the data is known by its name.
-        self._plan: list[str | Product] = [self._direct(each) for each in self.products]
+        self._plan = tuple(map(self._direct, self.products))
         responses = [((response, 0),) for response in self.formula.responses]
-        self._response_plan: list[str | Product] = [
-            each if self.offsets else self._direct(each) for each in responses
-        ]
+        self._response_plan = tuple(responses if self.offsets else map(self._direct, responses))
         computed = sum(not isinstance(step, str) for step in (*self._plan, *self._response_plan))
         copied = bool(computed or self.factors or self.roles.weights or self.roles.freq)
         budget = (2**20 if copied else 2**21) // (len(blocks[()]) + 3 * computed)
@@ -146,15 +145,16 @@ class Design:
 
     def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
         """The batch with its own levels. Without `responses`, only the predictors' columns are read."""
-        evaluator, keep = Evaluator(batch, self.state), np.ones(batch.length, bool)
-        columns = [self._feed(step, evaluator, batch, keep) for step in self._plan]
+        evaluator, keep = Evaluator(batch, self.state), np.empty(batch.length, bool)
+        keep.fill(True)
+        columns = self._feeds(self._plan, evaluator, batch, keep)
         if not responses:
-            columns += [feed(np.broadcast_to(0.0, batch.length))] * len(self._response_plan)
+            columns.append(feed(np.broadcast_to(0.0, (batch.length, len(self._response_plan)))))
         elif self.offsets:
             offset = self.offset(evaluator)
             columns += [_feed_of(evaluator.value(response) - offset) for response in self.formula.responses]
         else:
-            columns += [self._feed(step, evaluator, batch, keep) for step in self._response_plan]
+            columns += self._feeds(self._response_plan, evaluator, batch, keep)
         chunk = Chunk(self.layout, columns, keep)
         if self.factors:
             chunk.codes, chunk.levels = zip(
@@ -189,6 +189,12 @@ class Design:
             keep &= True if values is None else values > 0
         return keep
 
+    def _feeds(self, plan: tuple[Any, ...], evaluator: Evaluator, batch: Batch, keep: Mask) -> list[Feed]:
+        matrix = batch.matrix(plan)
+        if matrix is not None and (noise := _NOISE.get(matrix.dtype)):
+            return [(matrix, None, noise)]
+        return [self._feed(step, evaluator, batch, keep) for step in plan]
+
     def _feed(self, step: str | Product, evaluator: Evaluator, batch: Batch, keep: Mask) -> Feed:
         if not isinstance(step, str):
             with np.errstate(all="ignore"):
@@ -197,7 +203,7 @@ class Design:
         if isinstance(column, Labels):
             raise not_numeric(step, column)
         noise = _NOISE.get(column.values.dtype)
-        if noise is None:
+        if noise is None or column.low is not None:
             return _feed_of(evaluator.value(Name(step)))
         if column.missing is not None:
             keep &= ~column.missing

@@ -57,7 +57,7 @@ class Evaluator:
                 column = self._batch[name]
                 if isinstance(column, Labels):
                     raise not_numeric(name, column)
-                return [widened(column.values, column.missing, column.ticks_per_day)]
+                return [widened(column)]
             case Number():
                 whole = node.text.isdigit() and len(node.text) < 20
                 return [

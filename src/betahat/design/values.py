@@ -8,6 +8,7 @@ import numpy as np
 from betahat.arrays import Array, Floats
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import SAVED_DIGITS, SINGLE_PRECISION
+from betahat.sources.base import Numbers
 
 #: The error of a function that is computed in float64.
 ROUNDING = 2.0**-51
@@ -97,8 +98,9 @@ def input_error(dtype: np.dtype) -> float:
     return 0.0 if dtype.kind != "f" else SAVED_DIGITS if dtype.itemsize >= 8 else SINGLE_PRECISION
 
 
-def widened(values: Array, missing: Array | None, ticks_per_day: int) -> Value:
+def widened(column: Numbers) -> Value:
     """A column of the data, exactly; times become days."""
+    values, missing, ticks_per_day = column.values, column.missing, column.ticks_per_day
     relative = input_error(values.dtype)
     if (
         not relative
@@ -112,6 +114,8 @@ def widened(values: Array, missing: Array | None, ticks_per_day: int) -> Value:
     largest = 2.0**24 if relative == SINGLE_PRECISION else 2.0**53
     if relative and all(_is_whole(part, largest) for part in (number.hi[:64], number.hi)):
         relative = 0.0
+    if column.low is not None:
+        number, relative = Doubles(number.hi, column.low), _DOUBLE_ROUNDING
     if ticks_per_day > 1:
         number, relative = number / float(ticks_per_day), relative + _DOUBLE_ROUNDING
     if missing is not None:

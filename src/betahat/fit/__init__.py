@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING
 
 from betahat.fit.diagnosis import Diagnosis
+from betahat.fit.pictures import Pictures
 from betahat.fit.presentation import Presentation
 from betahat.fit.storage import Storage
 from betahat.spelling import unknown_attribute
 
 
-class Fit(Diagnosis, Presentation, Storage):
+class Fit(Diagnosis, Pictures, Presentation, Storage):
     """The result of `ols`. Its size depends on the number of coefficients, not of rows."""
 
     if not TYPE_CHECKING:

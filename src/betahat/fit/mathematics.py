@@ -1,7 +1,6 @@
 """The methods of a `Fit` that give its rows, its predictions and its geometry."""
 
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +10,7 @@ from betahat.binding import new_data
 from betahat.errors import UsageError
 from betahat.estimates import Estimates, frozen
 from betahat.inference import geometry, prediction
+from betahat.lazy import lazy
 from betahat.rows import per_row
 from betahat.sources.base import Source
 from betahat.tables import make_table
@@ -36,12 +36,12 @@ class Mathematics(Estimates):
         columns = {getattr(design.roles, option, f"<{option}>"): values for option, values in arrays.items()}
         return new_data(design, data, design.names, y=y, arrays=columns, progress=progress)
 
-    @cached_property
+    @lazy
     def fitted(self) -> Floats:
         """Xβ̂ plus any offset, for each input row; NaN where a row was dropped."""
         return frozen(per_row(self.model, self.rows(), lambda rows: rows.fitted))
 
-    @cached_property
+    @lazy
     def resid(self) -> Floats:
         """y less the fitted value, unweighted, for each input row; NaN where a row was dropped."""
         return frozen(per_row(self.model, self.rows(), lambda rows: rows.resid))

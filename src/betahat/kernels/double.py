@@ -161,14 +161,13 @@ def combined(
     scales: Floats | None = None,
 ) -> Floats:
     """Run `combine_columns`. Rows that are not kept, or not finite, give NaN and are cleared in `keep`."""
-    width = len(columns) + 1
+    descriptors = tile.describe(columns)
+    width = 8 * len(descriptors) // tile.DESCRIPTOR
     records = np.zeros((width, tile.RECORD // 8))
     records[:, tile.SCALE // 8] = 1.0 if scales is None else scales
     rows = tile.tile_rows(len(keep), width)
     out = np.empty((halves, coefficients.shape[1], len(keep)))
     workspace = np.zeros(combine.workspace_size(width, rows))
     steps = np.array(parts, np.int64)
-    combine.combine_columns(
-        tile.describe(columns), records, keep, steps, coefficients, out, workspace, rows, np.nan
-    )
+    combine.combine_columns(descriptors, records, keep, steps, coefficients, out, workspace, rows, np.nan)
     return out

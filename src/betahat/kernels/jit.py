@@ -15,7 +15,8 @@ Function = Callable[..., Any]
 #: Called just before a kernel is compiled because no cached copy was found.
 on_compile: list[Callable[[], None]] = []
 
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Kernels allocate nothing, so they need none of Numba's runtime.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _lock = threading.Lock()
 
 
@@ -57,7 +58,10 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         return (*super()._index_key(signature, codegen), _sources_digest())
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        found = super().load_overload(signature, context)
+        # The inherited method first imports all that Numba can compile, which doubles the start-up time.
+        found = None
+        with self._guard_against_spurious_io_errors():
+            found = self._load_overload(signature, context)
         if found is None:
             for announce in on_compile:
                 announce()

@@ -7,11 +7,12 @@ not; in the latter every other column is 0 as well.
 
 import math
 from collections.abc import Sequence
+from ctypes import c_size_t
 from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Integers
+from betahat.arrays import Array, Integers
 from betahat.kernels.jit import helper
 from betahat.kernels.tracing import LANES, exact_sum, fma
 from betahat.kernels.vector import (
@@ -51,16 +52,25 @@ FORMATS = {np.dtype(name): code for code, name in enumerate(["f8", "f4", "i8", "
 ROW_MULTIPLE = 16
 
 
+def _address(values: Array) -> int:
+    """`values.ctypes.data` at a tenth of the cost: NumPy's C interface puts it right after the object header."""
+    return c_size_t.from_address(id(values) + object.__basicsize__).value
+
+
 def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
-    """Descriptors for column 0 and for these (values, low halves, ...), which must outlive their use."""
+    """Descriptors for column 0 and for these (values, low halves, ...), which must outlive their use.
+
+    The values may be a matrix of several columns, without low halves.
+    """
     flat = [0, 0, 0, 0]
-    for values, low, *_ in columns:
-        flat += (
-            values.ctypes.data,
-            values.strides[0],
-            FORMATS[values.dtype],
-            0 if low is None else low.ctypes.data,
-        )
+    for column in columns:
+        values, low = column[0], column[1]
+        start, steps, form = _address(values), values.strides, FORMATS[values.dtype]
+        if len(steps) == 1:
+            flat += start, steps[0], form, 0 if low is None else _address(low)
+        else:
+            for k in range(values.shape[1]):
+                flat += start + k * steps[1], steps[0], form, 0
     return np.array(flat, np.int64)
 
 

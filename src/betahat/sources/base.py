@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Array, Codes, Mask
+from betahat.arrays import Array, Codes, Floats, Mask
 from betahat.errors import DataError, listing, quoted, suggestion
 from betahat.threads import ordered_map
 
@@ -29,6 +29,8 @@ class Numbers:
     values: Array
     missing: Mask | None = None
     ticks_per_day: int = 0
+    #: What float64 values leave out, where the numbers are known exactly.
+    low: Floats | None = None
 
     def absent(self, rows: Array | slice = slice(None)) -> Mask:
         values = self.values[rows]
@@ -95,6 +97,10 @@ class Batch:
             column = self._columns[name] = self._load(name)
         return column
 
+    def matrix(self, names: tuple[str, ...]) -> Array | None:
+        """These columns as one view, if they lie side by side in an array of numbers."""
+        return None
+
     def where(self, rows: Array) -> str:
         """The first few of these rows of the batch, for a message."""
         first = rows[:5].tolist()
@@ -146,10 +152,11 @@ class Source(ABC):
 
     def require(self, names: Sequence[str]) -> None:
         known = set(self.names)
-        for name in names:
-            if name not in known:
-                hint = suggestion(name, self.names, "columns")
-                raise DataError(f"The data have no column {quoted(name)}. {hint}".strip())
+        if not known.issuperset(names):
+            name = next(name for name in names if name not in known)
+            raise DataError(
+                f"The data have no column {quoted(name)}. {suggestion(name, self.names, 'columns')}".strip()
+            )
         if len(known) < len(self.names):
             for name in names:
                 if self.names.count(name) > 1:
@@ -172,7 +179,29 @@ class MemorySource(Source):
         step = -(-self.length // parts) or 1
         step += -step % 64 * (step > 1024)
         for start in range(0, self.length or 1, step):
-            yield self._batch(start, min(start + step, self.length))
+            yield _Slice(self, start, min(start + step, self.length))
 
-    def _batch(self, start: int, stop: int) -> Batch:
-        return Batch(start, stop - start, lambda name: self.column(name, start, stop))
+    def matrix(self, names: tuple[str, ...], start: int, stop: int) -> Array | None:
+        return None
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        task: Callable[[Batch], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: int,
+    ) -> Result:
+        if self.length <= rows // 4:
+            return task(_Slice(self, 0, self.length))
+        return super().reduce(names, task, merge, rows)
+
+
+class _Slice(Batch):
+    __slots__ = ("_source",)
+
+    def __init__(self, source: MemorySource, start: int, stop: int) -> None:
+        super().__init__(start, stop - start, lambda name: source.column(name, start, stop))
+        self._source = source
+
+    def matrix(self, names: tuple[str, ...]) -> Array | None:
+        return self._source.matrix(names, self.start, self.start + self.length)

@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from betahat.arrays import Array
 from betahat.errors import DataError, LimitError, quoted
+from betahat.lazy import lazy
 from betahat.limits import MAX_COLUMNS
 from betahat.sources.base import Column, Kind, MemorySource, Numbers
 from betahat.sources.columns import ColumnsSource, as_array, is_instance, mapping_source
 
 
 @lru_cache(64)
-def numbered(stem: str, count: int) -> dict[str, int]:
+def _numbered(stem: str, count: int) -> tuple[str, ...]:
     """x for one column; x1, x2 and so on for several."""
-    return {stem if count == 1 else f"{stem}{k + 1}": k for k in range(count)}
+    return (stem,) if count == 1 else tuple(f"{stem}{k + 1}" for k in range(count))
 
 
 def is_sparse(values: object) -> bool:
@@ -34,13 +36,12 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
             own = values.name if isinstance(values.name, str) and values.name else stem
             return mapping_source({names[0] if names and len(names) == 1 else own: values})
         values = as_array(values, title)
-    if values.ndim < 2 and names is not None:
-        values = values.reshape((-1, 1) if len(names) == 1 else (1, -1))
-    if values.ndim not in (1, 2):
+    if values.ndim not in (1, 2) and (values.ndim or names is None):
         raise DataError(
             f"{title} has shape {values.shape}. Give it one row per observation, and one or more columns."
         )
-    matrix = values.reshape(-1, 1) if values.ndim == 1 else values
+    # For a model of several columns, one vector is one new row.
+    matrix = values if values.ndim == 2 else values.reshape((1, -1) if names and len(names) > 1 else (-1, 1))
     count = matrix.shape[1]
     if count > MAX_COLUMNS and stem == "x":
         raise LimitError(
@@ -50,42 +51,61 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
         raise DataError(
             f"{title} has {count} columns, but the model needs {len(names)}: {quoted(', '.join(names))}."
         )
-    places = numbered(stem, count) if names is None else {name: k for k, name in enumerate(names)}
+    names = _numbered(stem, count) if names is None else tuple(names)
     if type(matrix) is np.ndarray and matrix.dtype.kind in "fiub":
-        return MatrixSource(matrix, places)
+        return MatrixSource(matrix, names)
     if is_sparse(matrix):
-        return SparseSource(matrix.tocsc(), places)
-    return ColumnsSource(list(places), lambda name: np.ravel(matrix[:, places[name]]), len(matrix))
+        return SparseSource(matrix.tocsc(), names)
+    return ColumnsSource(names, lambda name: np.ravel(matrix[:, names.index(name)]), len(matrix))
 
 
-class MatrixSource(MemorySource):
-    def __init__(self, matrix: Any, places: dict[str, int]) -> None:
-        self.matrix, self.places = matrix, places
-        self.names, self.length = list(places), matrix.shape[0]
+class _Numeric(MemorySource):
+    def __init__(self, values: Any, names: tuple[str, ...]) -> None:
+        self.values, self.names, self.length = values, names, values.shape[0]
+
+    @lazy
+    def places(self) -> dict[str, int]:
+        return {name: k for k, name in enumerate(self.names)}
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         return ("number",) * len(names)
 
+
+class MatrixSource(_Numeric):
     def column(self, name: str, start: int, stop: int) -> Column:
-        return Numbers(self.matrix[start:stop, self.places[name]])
+        return Numbers(self.values[start:stop, self.places[name]])
+
+    def matrix(self, names: tuple[str, ...], start: int, stop: int) -> Array | None:
+        first = 0 if names == self.names else self.places.get(names[0], 0) if names else -1
+        run = slice(first, first + len(names))
+        return self.values[start:stop, run] if names and names == self.names[run] else None
 
 
-class SparseSource(MatrixSource):
+class SparseSource(_Numeric):
     """Compressed columns, made dense one batch at a time."""
 
-    def __init__(self, matrix: Any, places: dict[str, int]) -> None:
+    def __init__(self, matrix: Any, names: tuple[str, ...]) -> None:
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        super().__init__(matrix, places)
+        super().__init__(matrix, names)
 
     def column(self, name: str, start: int, stop: int) -> Column:
-        entries = slice(*self.matrix.indptr[self.places[name] :][:2])
-        rows, values = self.matrix.indices[entries], self.matrix.data[entries]
+        entries = slice(*self.values.indptr[self.places[name] :][:2])
+        rows, values = self.values.indices[entries], self.values.data[entries]
         inside = slice(*rows.searchsorted([start, stop]))
         dense = np.zeros(stop - start, values.dtype)
         dense[rows[inside] - start] = values[inside]
         return Numbers(dense)
+
+
+@lru_cache(64)
+def _joined_names(
+    x: tuple[str, ...], y: tuple[str, ...]
+) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
+    taken = set(x)
+    responses = {f"{name} (response)" if name in taken else name: name for name in y}
+    return responses, tuple(responses), (*x, *responses)
 
 
 class SideBySide(MemorySource):
@@ -97,19 +117,20 @@ class SideBySide(MemorySource):
                 f"X has {x.length:,} rows, but y has {y.length:,}. Give X one row for each value of y."
             )
         self._x, self._y = x, y
-        taken = set(x.names)
-        self.responses = {f"{name} (response)" if name in taken else name: name for name in y.names}
-        self.names, self.length = [*x.names, *self.responses], x.length
-        self.index = y.index if x.index is None else x.index
+        self.responses, self.response_names, self.names = _joined_names(tuple(x.names), tuple(y.names))
+        self.length, self.index = x.length, y.index if x.index is None else x.index
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        if type(self._x) is type(self._y) is MatrixSource:
+            return self._x.kinds(names)
         own = iter(self._x.kinds([name for name in names if name not in self.responses]))
         return tuple(
-            [
-                self._y.kinds([self.responses[name]])[0] if name in self.responses else next(own)
-                for name in names
-            ]
+            self._y.kinds([self.responses[name]])[0] if name in self.responses else next(own)
+            for name in names
         )
+
+    def matrix(self, names: tuple[str, ...], start: int, stop: int) -> Array | None:
+        return (self._y if names and names[0] in self.responses else self._x).matrix(names, start, stop)
 
     def column(self, name: str, start: int, stop: int) -> Column:
         response = self.responses.get(name)

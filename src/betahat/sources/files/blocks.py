@@ -8,7 +8,7 @@ import numpy as np
 
 from betahat.errors import LimitError
 
-BLOCK_BYTES = 8 << 20
+BLOCK_BYTES = 16 << 20
 SAMPLE_BYTES = 64 << 10
 MAX_LINE_BYTES = 32 << 20
 _MOST_LINES_IN_A_CELL = 1000

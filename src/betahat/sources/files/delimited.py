@@ -14,8 +14,11 @@ from betahat.sources.files.grid import Cells, Grid, Lines, Types, grid_of, skipp
 from betahat.sources.files.header import HEAD_ROWS, Record, best_header, used_width
 from betahat.sources.files.inputs import Text
 from betahat.sources.files.options import File, setting
+from betahat.threads import ordered_map
 
 _SEPARATORS = ",;\t| "
+#: polars has its own threads; a second block keeps them busy while the first is read and checked.
+_BLOCKS_AT_ONCE = 2
 _END = "\ufdd0"  # a noncharacter, put after the last line to see whether a quote swallows it
 
 
@@ -76,15 +79,28 @@ class Delimited(Cells):
         return records
 
     def grids(self, types: Types, size: int) -> Iterator[Grid]:
+        def parse(block: bytes) -> tuple[bytes, Types, pl.DataFrame | None]:
+            assumed = dict(types)  # The caller revises them as it sees the blocks.
+            return block, assumed, self._rectangle(block, assumed)
+
         with self._text.stream() as stream:
             line, unfinished = self._header_end + 1, None
             pending = _skip_lines(iter(stream), self._header_end)
-            for block in chain(blocks.read_blocks(stream, size, self.name, quotes=True), [b""]):
+            ahead = ordered_map(
+                parse, blocks.read_blocks(stream, size, self.name, quotes=True), _BLOCKS_AT_ONCE
+            )
+            for block, assumed, frame in chain(ahead, [(b"", {}, None)]):
                 if not block and (unfinished or not pending):
                     break
-                block, pending, unfinished = pending + block, b"", None
+                if pending or assumed != types:
+                    block, _, frame = parse(pending + block)
+                pending, unfinished = b"", None
                 try:
-                    grid, lines = self._regular(block, line, types) or self._irregular(block, line, types)
+                    grid, lines = (
+                        self._irregular(block, line, types)
+                        if frame is None
+                        else self._regular(block, line, frame)
+                    )
                 except _OpenQuoteError as error:
                     pending, unfinished = block, error
                     continue
@@ -93,18 +109,18 @@ class Delimited(Cells):
             if unfinished:
                 raise DataError(*unfinished.args)
 
-    def _regular(self, block: bytes, line: int, types: Types) -> tuple[Grid, int] | None:
-        """The rows and the number of lines, if every row is sure to have the same cells."""
-        body = block.rstrip(b"\r\n") if block.endswith((b"\n\n", b"\n\r\n")) else block
+    def _rectangle(self, block: bytes, types: Types) -> pl.DataFrame | None:
+        """The rows, if every one is sure to have the same cells."""
+        body = _without_blank_end(block)
         has_quotes = b'"' in body
         # polars takes a start of x^ for the mark of a compressed file.
         if body.startswith((b"x^", b"x\x01")) or (has_quotes and blocks.count_byte(body, '"') % 2):
             return None
         spare = range(len(self.header), self._fields)
         read: Types = {**dict.fromkeys(spare, pl.String), **types}
-        frame = self._parse(body, read)
+        frame = self._parse(body, read, has_quotes)
         if frame is None and set(read.values()) != {pl.String}:
-            frame = self._parse(body, dict.fromkeys(read, pl.String))
+            frame = self._parse(body, dict.fromkeys(read, pl.String), has_quotes)
         if frame is None or any(frame[str(position)].count() for position in spare):
             return None
         # polars faults a long row only if it reads every column, and pads a short row with nulls.
@@ -115,7 +131,11 @@ class Delimited(Cells):
             return None
         if self.sep == " " and (b"  " in body or b"\t" in body or any(c.has_nulls() for c in frame)):
             return None
-        height = frame.height
+        return frame
+
+    def _regular(self, block: bytes, line: int, frame: pl.DataFrame) -> tuple[Grid, int]:
+        """The rows and the number of lines."""
+        body, height, has_quotes = _without_blank_end(block), frame.height, b'"' in block
         lines = blocks.count_byte(block, "\n") if has_quotes or body is not block else height
         if has_quotes and lines + (not block.endswith(b"\n")) > height:
             numbers = Lines(self.name, "line", lambda: np.array([r.line for r in self._rows(block, line)]))
@@ -124,11 +144,14 @@ class Delimited(Cells):
         numbers = Lines(self.name, "line", lambda: np.arange(line, line + height))
         return Grid(frame, numbers, lambda: next(self._rows(last, line + height - 1)).cells), lines
 
-    def _parse(self, block: bytes, types: Types) -> pl.DataFrame | None:
+    def _parse(self, block: bytes, types: Types, has_quotes: bool) -> pl.DataFrame | None:
         schema = {str(position): types.get(position, pl.String) for position in range(self._fields)}
         columns = None if len(types) == self._fields else sorted(types)
+        quote = '"' if has_quotes else None
         try:
-            return pl.read_csv(block, has_header=False, separator=self.sep, schema=schema, columns=columns)
+            return pl.read_csv(
+                block, has_header=False, separator=self.sep, quote_char=quote, schema=schema, columns=columns
+            )
         except pl.exceptions.PolarsError:
             return None
 
@@ -185,6 +208,10 @@ class Delimited(Cells):
             f"{csv.field_size_limit():,} characters). Close the quote or, if the file is truncated, "
             "copy it again."
         )
+
+
+def _without_blank_end(block: bytes) -> bytes:
+    return block.rstrip(b"\r\n") if block.endswith((b"\n\n", b"\n\r\n")) else block
 
 
 def _skip_lines(stream: Iterator[bytes], count: int) -> bytes:
