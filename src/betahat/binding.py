@@ -188,10 +188,12 @@ def new_data(
 
 def _new_arrays(design: Design, data: Any, y: Any) -> Source:
     assert design.formula.arrays
-    names, _, positional = design.formula.arrays
+    names, ones, positional = design.formula.arrays
     x = as_frame(data)
     if x is None or (positional and not set(x.names) & set(names)):
         x = matrix_source(data, "x", names)
+    if ones is not None and ones in x.names and not _all_ones(x, ones, x.length):
+        raise DataError(f"Column {quoted(ones)} of X was all ones in the fit, and so is the intercept. Fill it with ones here too.")
     if y is None:
         return x
     responses = columns_in(*design.formula.responses)

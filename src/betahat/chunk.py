@@ -50,7 +50,7 @@ class Chunk:
         codes, unseen = list(self.codes), []
         for factor, (own, wanted) in enumerate(zip(self.levels, levels, strict=True)):
             if own.values != wanted.values:
-                codes[factor] = np.append(wanted.positions(own.values), -1).astype(np.int32)[codes[factor]]
+                codes[factor] = np.append(wanted.positions(own.spelt_like(wanted).values), -1).astype(np.int32)[codes[factor]]
                 if len(rows := np.flatnonzero((codes[factor] < 0) & (self.codes[factor] >= 0))):
                     strangers = self.codes[factor][rows]
                     unseen.append((factor, own.values[strangers[0]], rows[strangers == strangers[0]]))

@@ -37,6 +37,10 @@ class UnknownKeyError(BetahatError, KeyError):
         return str(self.args[0])
 
 
+class MissingExtraError(BetahatError, ImportError):
+    """An optional dependency is not installed."""
+
+
 class LimitError(BetahatError, ValueError):
     """The input is past a stated limit."""
 
@@ -79,6 +83,12 @@ def suggestion(name: object, known: Iterable[object], noun: str) -> str:
     if near:
         return f"Did you mean {quoted(folded[near[0]])}?"
     return f"The {noun} are {listing([quoted(choice) for choice in choices], 12)}." if choices else ""
+
+
+def missing_extra(extra: str) -> MissingExtraError:
+    return MissingExtraError(
+        f'This needs the extra betahat[{extra}]. In a clone of betahat, install it with: pip install ".[{extra}]"'
+    )
 
 
 def require_choice(option: str, value: object, choices: Sequence[object]) -> None:

@@ -94,15 +94,15 @@ def explained_share(total: Doubles, solution: Solution) -> Any:
     return np.where(constant, np.nan, np.clip(((total - solution.rss) / total).hi, 0, 1))
 
 
+def merged(design: Design, first: Moments, second: Moments) -> Moments:
+    if first.levels != second.levels:
+        design.refuse_too_wide([a | b for a, b in zip(first.levels, second.levels, strict=True)])
+    return first + second
+
+
 def accumulate(design: Design, source: Source) -> Moments:
     """The one pass."""
-
-    def merge(first: Moments, second: Moments) -> Moments:
-        if first.levels != second.levels:
-            design.refuse_too_wide([a | b for a, b in zip(first.levels, second.levels, strict=True)])
-        return first + second
-
-    return source.reduce(design.names, partial(batch_moments, design), merge, design.batch_rows)
+    return source.reduce(design.names, partial(batch_moments, design), partial(merged, design), design.batch_rows)
 
 
 def refuse_empty(moments: Moments) -> None:

@@ -53,6 +53,10 @@ class Layout:
         return starts
 
 
+def level_name(value: Hashable) -> str:
+    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
+
+
 @dataclass(frozen=True)
 class Levels:
     """The values along one factor's axis, and the user's own order of them if there is one."""
@@ -63,12 +67,19 @@ class Levels:
     def __or__(self, other: "Levels") -> "Levels":
         if self == other:
             return self
-        return Levels(
-            *(
-                tuple(dict.fromkeys(a + b))
-                for a, b in ((self.values, other.values), (self.declared, other.declared))
-            )
-        )
+        # The longer declaration leads, because a saved model keeps only the levels that it has seen.
+        longer, shorter = sorted([other.declared, self.declared], key=len)[::-1]
+        return Levels(tuple(dict.fromkeys(self.values + other.values)), tuple(dict.fromkeys(longer + shorter)))
+
+    def spelt_like(self, known: "Levels") -> "Levels":
+        """A file that holds only 12 and 13 gives numbers, where one that also held A7 gave text; and the reverse."""
+        textual = any(isinstance(value, str) for value in known.values)
+        names = {level_name(value): value for value in known.values}
+
+        def spelt(value: Hashable) -> Hashable:
+            return names.get(level_name(value), level_name(value) if textual else value)
+
+        return Levels(tuple(map(spelt, self.values)), tuple(map(spelt, self.declared)))
 
     def positions(self, values: Sequence[Hashable]) -> Integers:
         """Where these values lie along the axis, or -1."""

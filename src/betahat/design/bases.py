@@ -33,6 +33,11 @@ class Basis:
     given: tuple[float | None, ...]
     intercept: bool = False
 
+    def accepts(self, state: Sequence[float]) -> bool:
+        if self.function in ("bs", "ns"):
+            return state[0] < state[-1] and list(state) == sorted(state)
+        return all(state[len(state) // 2 :])
+
     def columns(self, x: Value, state: Sequence[float]) -> list[Value]:
         if self.function == "poly":
             return _orthogonal(x, state) if state else [x ** constant(k + 1) for k in range(self.width)]

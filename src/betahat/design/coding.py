@@ -17,15 +17,8 @@ from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
 from betahat.lazy import lazy
 from betahat.moments import Levels, Moments
+from betahat.moments import level_name as level_name
 from betahat.solution import System
-
-
-def level_name(value: Hashable) -> str:
-    return (
-        str(int(value))
-        if isinstance(value, float) and value.is_integer() and abs(value) < 1e15
-        else str(value)
-    )
 
 
 @dataclass(frozen=True)

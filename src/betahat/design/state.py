@@ -36,7 +36,7 @@ def with_state(design: Design, source: Source) -> Design:
     for call, basis in design.bases.items():  # inner calls come first
         state = _find(_Variable(design, source, call), basis) if None in basis.given else basis.given
         known = [float(number) for number in state if number is not None]
-        if basis.function in ("bs", "ns") and not (known[0] < known[-1] and known == sorted(known)):
+        if not basis.accepts(known):
             raise DataError(
                 f"{render(call)} needs two different bounds, with its knots between them. Change them."
             )

@@ -1,7 +1,66 @@
-"""The methods of a `Fit` that save it and add rows to it."""
+"""The methods of a `Fit` that save it and add rows to it, and the functions that load and merge fits."""
 
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+from betahat.covariance import classical
+from betahat.errors import UsageError
 from betahat.fit.mathematics import Mathematics
+from betahat.model import accumulate
+from betahat.moments import Moments
+from betahat.notes import announce
+from betahat.pooling import pooled, require_alike, require_poolable
+
+if TYPE_CHECKING:
+    from betahat.fit import Fit
 
 
 class Storage(Mathematics):
-    pass
+    def save(self, path: Any) -> None:
+        """Write the model, without its rows, as JSON. An earlier file is replaced only once this one is whole."""
+        from betahat.saving import write
+
+        write(self, path)
+
+    def update(
+        self, new: Any = None, *, X: Any = None, y: Any = None, progress: bool | None = None, **arrays: Any
+    ) -> Self:
+        """A new fit, of the old rows and these. Options that were arrays, such as weights=, are given again."""
+        require_poolable(self)
+        source = self.open(X if new is None else new, y, arrays, progress)
+        return self._with([accumulate(self.model.design, source)], source.notes)
+
+    def _with(self, others: Sequence[Moments], notes: Iterable[str]) -> Self:
+        model = pooled(self.model, others)
+        announce(model, self.origin.aliased)
+        origin = self.origin._replace(notes=tuple(dict.fromkeys([*self.origin.notes, *notes])))
+        return type(self)(model, classical(model), origin)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        rational = None if self.rational is None else self.rational.without_rows()
+        return type(self), (self.model, self.covariance, self.origin, None, rational)
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self
+
+
+def load(path: Any, data: Any = None) -> "Fit":
+    """A saved model. With `data`, the rows that it was fitted to, it can also give residuals and diagnostics."""
+    from betahat.fit import Fit
+    from betahat.saving import read_file
+
+    return Fit(*read_file(path)).with_data(data)
+
+
+def merge(fits: Iterable["Fit"]) -> "Fit":
+    """One fit of all the rows of several fits of the same model."""
+    each = list(fits) if isinstance(fits, Iterable) and not isinstance(fits, Storage) else []
+    if not each or not all(isinstance(fit, Storage) for fit in each):
+        raise UsageError("merge() takes a list of one or more fits, like bh.merge([january, february]).")
+    for fit in each:
+        require_poolable(fit)
+    require_alike(each)
+    return each[0]._with([fit.model.moments for fit in each[1:]], (note for fit in each for note in fit.origin.notes))
