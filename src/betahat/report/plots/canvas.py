@@ -1,0 +1,108 @@
+"""The figure that every plot is drawn on, its colours, and how a user's text gets onto it."""
+
+import math
+import textwrap
+from collections.abc import Sequence
+from io import BytesIO
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
+from matplotlib.figure import Figure
+from matplotlib.image import imsave
+
+from betahat.report.text import printable
+
+#: Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
+BLUE, ORANGE = COLOURS[:2]
+DARK, GREY = "#333333", "#888888"
+#: Keeps matplotlib from reading a user's dollar signs and underscores as mathematics.
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+_CAPTION_LETTERS_PER_INCH = 15
+
+
+class Plot(Figure):
+    """A figure that pyplot does not know of, and that a notebook shows all the same."""
+
+    caption = ""
+
+    def _repr_png_(self) -> bytes:
+        image = BytesIO()
+        self.savefig(image, format="png")
+        return image.getvalue()
+
+    def add_caption(self, *sentences: str) -> None:
+        self.caption = printable(" ".join(filter(None, sentences)))
+        if self.caption:
+            lines = textwrap.fill(self.caption, int(self.get_figwidth() * _CAPTION_LETTERS_PER_INCH))
+            self.supxlabel(lines, fontsize=8, color="#555555", **PLAIN)
+
+    def panel_images(self, dpi: int) -> list[tuple[str, bytes]]:
+        """Each panel's title and PNG, without the caption, for a page to arrange as its width allows."""
+        self.set_dpi(dpi)
+        canvas: Any = FigureCanvasAgg(self)
+        canvas.draw()
+        upwards, images = np.asarray(canvas.buffer_rgba())[::-1], []
+        for axes in self.axes:
+            box = axes.get_tightbbox()
+            assert box is not None
+            left, bottom, right, top = np.maximum(box.padded(3).extents, 0).astype(int)
+            image = BytesIO()
+            imsave(image, upwards[bottom:top, left:right][::-1].copy(), format="png", origin="upper")
+            images.append((axes.get_title("left"), image.getvalue()))
+        return images
+
+
+def panels(count: int = 1, size: tuple[float, float] | None = None) -> tuple[Plot, list[Axes]]:
+    """`size` is that of one panel, in inches."""
+    columns = 1 if count == 1 else 2 if count in (2, 4) else 3
+    rows = math.ceil(count / columns)
+    width, height = size or ((6.4, 4.4) if count == 1 else (4.2, 3.2))
+    figure = Plot(figsize=(columns * width, rows * height + 0.3), layout="constrained")
+    FigureCanvasAgg(figure)
+    made = [figure.add_subplot(rows, columns, k + 1) for k in range(count)]
+    for axes in made:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.tick_params(labelsize=9)
+        axes.locator_params(nbins=6)
+    return figure, made
+
+
+def shortened(text: object, most: int = 40) -> str:
+    """Cut in the middle, since long names often differ only at their ends."""
+    whole = printable(str(text))
+    return whole if len(whole) <= most else f"{whole[: most // 2]}…{whole[-(most - most // 2 - 1) :]}"
+
+
+def entitle(axes: Axes, title: str, x: str = "", y: str = "") -> None:
+    assert axes.figure is not None
+    letters = 56 if len(axes.figure.axes) == 1 else 38
+    axes.set_title(shortened(title, letters), loc="left", fontsize=11, **PLAIN)
+    axes.set_xlabel(shortened(x, letters), **PLAIN)
+    axes.set_ylabel(shortened(y, letters * 5 // 6), **PLAIN)
+
+
+def add_legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+    # Matplotlib hides a label that starts with an underscore, so the texts are set afterwards.
+    legend = axes.legend([handle for handle, _ in entries], ["-"] * len(entries), fontsize=8, loc="best")
+    legend.get_frame().set_linewidth(0)
+    for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
+        text.set(text=shortened(label), **PLAIN)
+
+
+def say_instead(axes: Axes, reason: str) -> None:
+    """For a panel that has nothing to show."""
+    axes.set(xticks=[], yticks=[])
+    lines = textwrap.fill(reason, 36)
+    axes.text(0.5, 0.5, lines, ha="center", va="center", color=GREY, transform=axes.transAxes, **PLAIN)
+
+
+def show_dates(axes: Axes) -> None:
+    """For an x axis that counts days from 1970, as matplotlib's dates do."""
+    dates: Any = AutoDateLocator, ConciseDateFormatter
+    locator = dates[0](minticks=3, maxticks=7)
+    axes.xaxis.set(major_locator=locator, major_formatter=dates[1](locator))

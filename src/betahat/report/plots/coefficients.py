@@ -1,0 +1,40 @@
+"""Coefficients with their intervals."""
+
+import math
+
+import numpy as np
+
+from betahat.errors import UsageError
+from betahat.estimates import Estimates
+from betahat.report.document import number
+from betahat.report.plots.canvas import BLUE, GREY, PLAIN, Plot, entitle, panels, shortened
+
+_MOST_LABELS = 50
+
+
+def coefficient_plot(fit: Estimates, positions: list[int], level: float) -> Plot:
+    if not positions:
+        raise UsageError("The model has no coefficients to draw. Add a term to it.")
+    count, names = len(positions), fit.names
+    coef, identified = fit.coef[positions], fit.identified[positions]
+    step, rows = math.ceil(count / _MOST_LABELS), np.arange(count)
+    figure, (axes,) = panels(size=(6.4, 1.1 + 0.24 * min(max(count, 3), _MOST_LABELS)))
+    axes.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
+    colours = [BLUE if known else GREY for known in identified]
+    axes.hlines(rows, *fit.confint(level)[positions].T, color=colours, linewidth=1.8 if step == 1 else 0.6)
+    axes.scatter(coef, rows, s=26 if step == 1 else 5, c=colours, linewidths=0, zorder=3)
+    labels = [shortened(names[k], 30) + ("" if fit.identified[k] else " (!)") for k in positions[::step]]
+    axes.set_yticks(rows[::step], labels, **PLAIN)
+    axes.set_ylim(count - 1 + 0.6 * step, -0.6 * step)
+    if step == 1:
+        # Coefficients in different units share the axis, so a small one can be read only from its number.
+        for row, value in enumerate(coef):
+            text = "left out" if np.isnan(value) else number(value)
+            axes.text(1.02, row, text, transform=axes.get_yaxis_transform(), va="center", fontsize=9)
+    entitle(axes, "Coefficients", f"estimate and {100 * level:g}% interval")
+    figure.add_caption(
+        f"Standard errors: {fit.covariance.label}.",
+        "(!) Not identified, and grey: other values fit equally well." * (not identified.all()),
+        f"All {count:,} are drawn and one in {step} is named; choose some with terms=." * (step > 1),
+    )
+    return figure

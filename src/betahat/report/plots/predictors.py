@@ -1,0 +1,111 @@
+"""What a model can be drawn against: one numeric column, the cells of its factors, or its fitted values."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from betahat.arrays import Floats, Integers
+from betahat.design.coding import level_name
+from betahat.design.values import widened
+from betahat.estimates import Estimates
+from betahat.formula.functions import columns_in, function_of
+from betahat.formula.syntax import Call, Name, Node
+from betahat.inference.prediction import Predictor
+from betahat.report.plots.canvas import COLOURS
+from betahat.rows import Rows
+from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Labels, Numbers
+
+_MOST_GROUPS = 30
+
+
+@dataclass(frozen=True)
+class Predictors:
+    """The numeric column, if there is one, and the columns of the factors, whose cells are the groups."""
+
+    fit: Estimates
+    column: str | None
+    factors: tuple[str, ...]
+
+    @staticmethod
+    def of(fit: Estimates) -> "Predictors | None":
+        """None if the model has too many to draw."""
+        design = fit.model.design
+        factors = tuple(name for name in map(_column_of, design.factors) if name is not None)
+        numeric = columns_in(*(v for v in design.variables if v not in design.factors), *design.offsets)
+        found = Predictors(fit, numeric[0] if numeric else None, factors)
+        drawable = (
+            not design.formula.absorbed
+            and len({*factors, *numeric}) == len(design.factors) + len(numeric)
+            and len(numeric) <= 1
+            and all(design.kinds[name] != "label" for name in numeric)
+            and found.groups <= (len(COLOURS) if numeric else _MOST_GROUPS)
+        )
+        return found if drawable else None
+
+    @property
+    def _sizes(self) -> list[int]:
+        return [len(levels.values) for levels in self.fit.model.moments.levels]
+
+    @property
+    def groups(self) -> int:
+        return math.prod(self._sizes)
+
+    @property
+    def is_time(self) -> bool:
+        return self.column is not None and self.fit.model.design.kinds[self.column] == "time"
+
+    def group_of(self, rows: Rows) -> Integers:
+        if not self.factors:
+            return np.zeros(rows.batch.length, np.int64)
+        return rows.chunk.cells(tuple(range(len(self.factors)))).astype(np.int64)
+
+    def x_of(self, rows: Rows) -> Floats:
+        """Without a numeric column, the group's number, spread so that points do not hide each other."""
+        if self.column is None:
+            return self.group_of(rows) + 0.5 * (scattered(rows) - 0.5)
+        column = rows.batch[self.column]
+        assert isinstance(column, Numbers)
+        return widened(column).number.hi
+
+    def _levels(self, group: int) -> list[object]:
+        picks = np.unravel_index(group, self._sizes) if self.factors else ()
+        return [each.values[k] for each, k in zip(self.fit.model.moments.levels, picks, strict=True)]
+
+    def name_of(self, group: int) -> str:
+        return ", ".join(map(level_name, self._levels(group)))
+
+    def _batch(self, group: int, x: Floats) -> Batch:
+        columns: dict[str, Column] = {
+            name: Labels(np.zeros(len(x), np.int32), np.array([level], object))
+            for name, level in zip(self.factors, self._levels(group), strict=True)
+        }
+        if self.column is not None:
+            ticks = TICKS_PER_DAY["us"]
+            columns[self.column] = (
+                Numbers(np.rint(x * ticks).astype(np.int64), None, ticks) if self.is_time else Numbers(x)
+            )
+        return Batch(0, len(x), columns.__getitem__)
+
+    def curve(self, group: int, x: Floats, interval: str, level: float = 0.95) -> Floats:
+        """The fitted value, low and high at each x; NaN where a term is undefined, as 1/x is at 0."""
+        model, table = self.fit.model, np.full((3, len(x)), np.nan)
+        defined = np.isfinite(Rows(model, self._batch(group, x), responses=False).fitted)
+        if defined.any():
+            total = np.ldexp(model.moments.tables[0, 0].hi[0, 0], model.moments.exponents[-1])
+            predictor = Predictor(self.fit, interval, level, float(total / model.nobs))
+            table[:, defined] = predictor(self._batch(group, x[defined]))[0][[0, 2, 3]]
+        return table
+
+
+def _column_of(factor: Node) -> str | None:
+    inner = factor.arguments[0] if isinstance(factor, Call) and function_of(factor) == "C" else factor
+    return inner.text if isinstance(inner, Name) else None
+
+
+def scattered(rows: Rows) -> Floats:
+    """A number in [0, 1) for each row: evenly spread, and the same every time."""
+    turns: Floats = (
+        (rows.batch.start + np.arange(rows.batch.length, dtype=np.float64)) * ((math.sqrt(5) - 1) / 2) % 1.0
+    )
+    return turns
