@@ -1,0 +1,203 @@
+"""`LinearRegression`: scikit-learn's estimator on betahat's solver."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, Self
+
+import numpy as np
+
+from betahat.arrays import Array, Floats
+from betahat.binding import array_formula, column_for
+from betahat.covariance import classical
+from betahat.design.design import Design, Roles, columns_used
+from betahat.errors import BetahatError, DataError, UsageError, missing_extra
+from betahat.estimates import Origin
+from betahat.fit import Fit
+from betahat.inference.geometry import solutions
+from betahat.model import Model, accumulate, refined, solved
+from betahat.moments import Moments
+from betahat.pooling import pooled
+from betahat.sources.base import MemorySource, Source
+from betahat.sources.columns import JoinedSource
+from betahat.sources.matrix import SideBySide, matrix_source
+from betahat.sources.opening import as_frame
+from betahat.threads import available_threads
+
+try:
+    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+except ImportError as error:
+    raise missing_extra("sklearn") from error
+
+_SPARSE = ("csr", "csc", "coo")
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Ordinary least squares, in place of `sklearn.linear_model.LinearRegression`.
+
+    fit_intercept: whether to add an intercept.
+    copy_X: accepted and without effect, since X is never changed.
+    n_jobs: the number of threads; None or -1 for every core.
+
+    After fitting, `coef_`, `intercept_` and `rank_` are as in scikit-learn: with dependent columns the
+    slopes have the least norm. `fit_` is the betahat `Fit`, or a list of them for a 2-D y.
+    """
+
+    def __init__(self, *, fit_intercept: bool = True, copy_X: bool = True, n_jobs: int | None = None) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows, and forget any earlier ones."""
+        # If this fails, the old coefficients must not stay beside the new columns' names.
+        for name in "fit_", "coef_", "intercept_", "rank_":
+            self.__dict__.pop(name, None)
+        return self.partial_fit(X, y, sample_weight)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add these rows. The result is that of one fit to all the rows so far."""
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            raise UsageError(f"fit_intercept={self.fit_intercept!r} must be True or False.")
+        earlier = self._models()
+        with _as_data_errors():
+            x, y = self._columns(X, y, earlier), self._responses(y)
+            arrays: dict[str, Any] = {}
+            weights = column_for("weights", _weights(sample_weight, x.length), arrays)
+        self._require_like(earlier, y)
+        both = SideBySide(x, matrix_source(y, "y"))
+        source: Source = JoinedSource(both, arrays) if arrays else both
+        source.threads = self._threads()
+        try:
+            moments = accumulate(self._design(x, both.response_names, weights), source)
+        except DataError:
+            # The pass itself finds NaN and infinity, so X is searched for them only once it has failed.
+            with _as_data_errors():
+                check_array(X, accept_sparse=_SPARSE, estimator=self, input_name="X")
+            raise
+        fits = []
+        for k, response in enumerate(both.response_names):
+            own, design = _of_response(moments, len(x.names), k), self._design(x, (response,), weights)
+            if earlier:
+                model = pooled(replace(earlier[k], design=design) if weights else earlier[k], [own])
+            elif not moments.tally.used:
+                raise DataError(
+                    "Every sample_weight is zero, so there is nothing to fit. Give some rows weight."
+                )
+            else:
+                model = refined(solved(design, own), source)
+            fits.append(
+                Fit(model, classical(model), Origin(x.index is not None), None if earlier else source)
+            )
+        self._publish(fits, y.ndim)
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """X @ coef_.T + intercept_, also for rows where other minimisers would give another value."""
+        check_is_fitted(self)
+        with _as_data_errors():
+            X = validate_data(self, X, accept_sparse=_SPARSE, reset=False)
+        predictions: Floats = X @ self.coef_.T + self.intercept_
+        return predictions
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "coef_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _models(self) -> list[Model]:
+        fits = getattr(self, "fit_", [])
+        return [fit.model for fit in (fits if isinstance(fits, list) else [fits])]
+
+    def _columns(self, X: Any, y: Any, earlier: list[Model]) -> MemorySource:
+        """X where it lies: a frame of numbers is not gathered into an array."""
+        frame = as_frame(X) if hasattr(X, "columns") else None
+        if frame is None or not (frame.length and frame.names) or {*frame.kinds(frame.names)} != {"number"}:
+            frame, options = None, {"accept_sparse": _SPARSE, "ensure_all_finite": False}
+            values = check_array(X, estimator=self, input_name="X", **options)
+        validate_data(
+            self, X if hasattr(X, "columns") else values, y, reset=not earlier, skip_check_array=True
+        )
+        names = getattr(self, "feature_names_in_", None)
+        if frame is not None and names is not None and list(names) == list(frame.names):
+            return frame
+        values = values if frame is None else np.asarray(X)
+        return matrix_source(values, "x", None if names is None else list(names))
+
+    def _responses(self, y: Any) -> Array:
+        checked: Array = check_array(y, ensure_2d=False, estimator=self, input_name="y")
+        return checked
+
+    def _require_like(self, earlier: list[Model], y: Array) -> None:
+        if earlier and y[0].size != len(earlier):
+            raise DataError(
+                f"y has {y[0].size} columns, but had {len(earlier)} before. To start again, call fit()."
+            )
+        if earlier and earlier[0].design.formula.intercept != self.fit_intercept:
+            raise UsageError("fit_intercept has changed since the earlier rows. To start again, call fit().")
+
+    def _threads(self) -> int | None:
+        jobs = self.n_jobs
+        if jobs is not None and (not isinstance(jobs, Integral) or jobs == 0):
+            raise UsageError(f"n_jobs={jobs!r} must be a number of threads, or None or -1 for every core.")
+        cores = available_threads()
+        return jobs and int(min(jobs, cores) if jobs > 0 else max(cores + 1 + jobs, 1))
+
+    def _design(self, x: MemorySource, responses: tuple[str, ...], weights: str | None) -> Design:
+        # Unlike in ols(), a column of ones is not taken for the intercept: later rows may hold other values.
+        positional = not hasattr(self, "feature_names_in_")
+        formula = array_formula(tuple(x.names), responses, bool(self.fit_intercept), None, positional)
+        roles = Roles(weights, missing="raise")
+        return Design(formula, roles, ["number"] * len(columns_used(formula, roles)))
+
+    def _publish(self, fits: list[Fit], dimensions: int) -> None:
+        slopes = slice(int(self.fit_intercept), None)
+        coef = np.array([solutions(fit.model, slopes).min_norm for fit in fits])
+        shaped = slice(None) if dimensions == 2 else 0
+        self.fit_ = fits if dimensions == 2 else fits[0]
+        self.coef_ = np.ascontiguousarray(coef[shaped, slopes])
+        self.intercept_ = coef[shaped, 0] if self.fit_intercept else 0.0
+        self.rank_ = fits[0].df_model
+
+
+@contextmanager
+def _as_data_errors() -> Iterator[None]:
+    """Scikit-learn's complaints about the input, in its own words."""
+    try:
+        yield
+    except ValueError as error:
+        if isinstance(error, BetahatError):
+            raise
+        raise DataError(str(error)) from error
+
+
+def _weights(given: Any, rows: int) -> Array | None:
+    if given is None:
+        return None
+    spread = np.broadcast_to(given, rows) if isinstance(given, int | float | np.number) else given
+    weights: Array = check_array(
+        spread, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise DataError(
+            f"sample_weight has shape {weights.shape}, but X has {rows:,} rows. Give one for each row."
+        )
+    return weights
+
+
+def _of_response(moments: Moments, features: int, response: int) -> Moments:
+    """Those of the constant, X and one of the responses."""
+    kept = [*range(features + 1), features + 1 + response]
+    return replace(
+        moments,
+        layout=moments.layout.dense(len(kept)),
+        tables={(0, 0): moments.tables[0, 0].map(lambda half: half[np.ix_(kept, kept)])},
+        shift=moments.shift[kept],
+        exponent=None if moments.exponent is None else moments.exponent[[*kept, -1]],
+        noise=moments.noise[kept],
+    )
