@@ -66,6 +66,16 @@ def test_curve_and_bands(weighted):
         assert_allclose(np.unique(band), np.unique([table.mean_ci_lower, table.mean_ci_upper]))
 
 
+def test_the_band_follows_a_robust_covariance():
+    data = sample()
+    (axes,) = bh.ols("y ~ x", data, vcov="HC3").plot().axes
+    oracle = smf.ols("y ~ x", data).fit(cov_type="HC3", use_t=True)
+    expected = oracle.get_prediction(pd.DataFrame({"x": marked(axes, "fit")[0].get_xdata()})).conf_int()
+    assert_allclose(
+        np.unique(marked(axes, "confidence")[0].get_paths()[0].vertices[:, 1]), np.unique(expected)
+    )
+
+
 def test_factors_alone_give_group_means():
     data = sample().assign(year=lambda d: 2000 + d.n)
     (axes,) = bh.ols("y ~ C(year)", data).plot().axes
@@ -164,6 +174,7 @@ def test_leverage_one_and_exact_fits_say_what_is_left_out():
 
 AWKWARD = {
     "file": lambda: bh.ols("body_mass_g ~ ns(flipper_length_mm, df=3) * sex", PENGUINS),
+    "clustered": lambda: bh.ols("y ~ x", sample(), vcov=bh.Cluster("g", kind="CR2")),
     "intercept only": lambda: bh.ols("y ~ 1", sample(4000)),
     "no intercept": lambda: bh.ols("y ~ 0 + x", sample(), freq="n", weights="w", offset="z"),
     "no df": lambda: bh.ols(X=[1, 2], y=[1, 5]),
@@ -214,6 +225,12 @@ def test_many_rows_are_binned_in_bounded_memory_and_outliers_kept():
     resid = y - np.polyval(np.polyfit(x, y, 1), x)
     expected = np.quantile(resid / resid.std(), norm.cdf(normal), method="hazen")
     assert_allclose(found, expected, atol=0.005)
+
+
+def test_cells_stay_visible_when_leverage_hardly_varies():
+    axes = bh.ols("y ~ g", sample(5000)).plot("residuals").axes[3]
+    edges = next(c for c in axes.collections if isinstance(c, QuadMesh)).get_coordinates()[0, :, 0]
+    assert (edges[1] - edges[0]) / np.ptp(axes.get_xlim()) > 1 / 250
 
 
 @given(seed=st.integers(0, 999), offset=st.sampled_from([0, -3, 1e9]), whole=st.booleans())

@@ -1,7 +1,7 @@
 """Summaries of any number of points that take bounded memory, and merge, so that one pass makes them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,10 @@ class Cloud:
             details = np.hstack([self.details, other.details])
         bounds = np.array([np.fmin(self.bounds, other.bounds)[0], np.fmax(self.bounds, other.bounds)[1]])
         return Cloud(np.hstack([self.places, other.places]), counts, bounds, details, self.cells)._bounded()
+
+    def from_zero(self) -> "Cloud":
+        """For an x axis that starts at 0, on which the cells of a narrow range would be too thin to see."""
+        return replace(self, bounds=np.minimum(self.bounds, [[0, np.inf], [np.inf, np.inf]]))._bounded()
 
     def grid(self) -> tuple[Floats, Floats, Integers]:
         """Along x and y: the side of a cell, the first cell's number, and how many cells there are."""

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from betahat.arrays import Floats
 from betahat.estimates import Estimates
+from betahat.inference.factors import left_by, parameter_count
 from betahat.report.plots.canvas import (
     DARK,
     GREY,
@@ -36,7 +37,7 @@ def residual_plots(fit: Estimates) -> Plot:
         # What an exact fit leaves is rounding, which would look like a pattern.
         resid = rows.pearson * (0.0 if exact else model.solution.residual_unit)
         with np.errstate(all="ignore"):
-            room = np.where((rows.hat < 1 - 1e-10) & (not exact), 1 - rows.hat, np.nan)
+            room = np.nan if exact else left_by(rows.hat)
             standard = rows.pearson / np.sqrt(model.solution.variance(model.df_resid) * room)
             cook = standard**2 * rows.hat / room
         size = np.abs(standard)
@@ -71,8 +72,8 @@ def residual_plots(fit: Estimates) -> Plot:
         return figure
     _draw_quantiles(second, ordered)
     _draw_with_trend(third, spread)
-    draw_cloud(fourth, leverage)
-    _draw_cook_contours(fourth, fit.nobs - fit.df_resid)
+    draw_cloud(fourth, leverage.from_zero())
+    _draw_cook_contours(fourth, parameter_count(model))
     _label(first, largest, 1, source.index)
     _label(third, largest, 2, source.index)
     _label(fourth, influential, 1, source.index)
