@@ -3,12 +3,10 @@
 from typing import Any
 
 from betahat.binding import Request, bind
-from betahat.covariance import classical
 from betahat.errors import require_choice
 from betahat.estimates import Origin
-from betahat.fit import Fit
+from betahat.fitting import finished, include_covariance
 from betahat.model import fit_model
-from betahat.notes import announce
 from betahat.spelling import unknown_option
 
 
@@ -25,6 +23,7 @@ def ols(
     vcov: Any = "iid",
     missing: str = "drop",
     aliased: str = "drop",
+    singletons: str = "drop",
     exact: bool = False,
     threads: int | None = None,
     progress: bool | None = None,
@@ -37,28 +36,39 @@ def ols(
     weights, freq, offset: inverse variances, counts and a known part of y; each a column's name or an array.
     missing: "drop" rows with a missing value, or "raise".
     aliased: "drop" a column that earlier ones explain, or "raise".
+    vcov: "iid", "HC0" to "HC5", "HC4m", a `Cluster` or a `HAC`.
+    singletons: "drop" or "keep" rows that are alone in a level of an absorbed factor.
+    exact: compute in rational arithmetic.
+
+    Returns a `Fit`, or `Fits` if there are several responses.
     """
     if unknown:
         raise unknown_option(ols, unknown)
     require_choice("aliased", aliased, ("drop", "raise"))
+    if singletons != "drop":
+        require_choice("singletons", singletons, ("drop", "keep"))
     request = Request(formula, data, X, y, intercept, weights, freq, offset, missing, threads, progress)
-    robust = not (isinstance(vcov, str) and vcov == "iid")
-    if robust:
-        from betahat.inference import vcov as covariances
-
-        request.required, request.categories = covariances.columns_of(vcov)
-    rational = None
+    vcov, rational = include_covariance(request, vcov), None
+    if exact is not False:
+        require_choice("exact", exact, (True, False))
     if exact:
         from betahat.exact import fit_exactly
 
         model, source, rational = fit_exactly(request)
     else:
         design, source = bind(request)
-        if robust:
+        if vcov != "iid":
             source.keep_for_replay()
-        model = fit_model(design, source)
-    announce(model, aliased)
-    covariance = covariances.covariance_of(model, source, vcov) if robust else classical(model)
-    return Fit(
-        model, covariance, Origin(source.index is not None, tuple(source.notes), aliased), source, rational
+        if design.formula.absorbed:
+            from betahat.absorb.fitting import fit_absorbed
+
+            model = fit_absorbed(design, source, singletons)
+        elif len(design.formula.responses) > 1:
+            from betahat.many.responses import fit_responses
+
+            return fit_responses(design, source, vcov, aliased)
+        else:
+            model = fit_model(design, source)
+    return finished(
+        model, source, vcov, Origin(source.index is not None, tuple(source.notes), aliased), rational
     )

@@ -174,7 +174,7 @@ def new_data(
         raise UsageError("y= is for models fitted from arrays. Give a table that holds the response.")
     else:
         measured = [name for name in design.measured if design.kinds[name] != "label"]
-        source = open_source(data, wanted, [name for name in names if name not in measured], progress)
+        source = open_source(data, wanted, [name for name in wanted if name not in measured], progress)
     source = JoinedSource(source, given) if given else source
     for name in names:
         if name not in source.names and name.startswith("<"):
@@ -193,7 +193,9 @@ def _new_arrays(design: Design, data: Any, y: Any) -> Source:
     if x is None or (positional and not set(x.names) & set(names)):
         x = matrix_source(data, "x", names)
     if ones is not None and ones in x.names and not _all_ones(x, ones, x.length):
-        raise DataError(f"Column {quoted(ones)} of X was all ones in the fit, and so is the intercept. Fill it with ones here too.")
+        raise DataError(
+            f"Column {quoted(ones)} of X was all ones in the fit, and so is the intercept. Fill it with ones here too."
+        )
     if y is None:
         return x
     responses = columns_in(*design.formula.responses)

@@ -38,6 +38,14 @@ class Chunk:
     weights: Feed | None = None
     codes: Sequence[Codes] = ()
     levels: tuple[Levels, ...] = ()
+    #: Set by `recode`: for each factor with levels that the fit lacks, the first of them and its rows.
+    unseen: Sequence[tuple[int, Hashable, Array]] = ()
+
+    def single_columns(self) -> list[Feed]:
+        """With any matrix split into its columns."""
+        return [
+            (column, low, noise) for values, low, noise in self.columns for column in np.atleast_2d(values.T)
+        ]
 
     def cells(self, factors: tuple[int, ...]) -> Codes:
         cells = self.codes[factors[0]]
@@ -45,18 +53,19 @@ class Chunk:
             cells = cells * np.int32(len(self.levels[factor].values)) + self.codes[factor]
         return np.ascontiguousarray(cells)
 
-    def recode(self, levels: tuple[Levels, ...]) -> list[tuple[int, Hashable, Array]]:
-        """Switch to a fit's levels. Rows with other levels are cleared; each (factor, first level, rows) is returned."""
-        codes, unseen = list(self.codes), []
+    def recode(self, levels: Sequence[Levels]) -> None:
+        """Switch to a fit's levels. Rows with other levels are cleared."""
+        codes, unseen = list(self.codes), list(self.unseen)
         for factor, (own, wanted) in enumerate(zip(self.levels, levels, strict=True)):
             if own.values != wanted.values:
-                codes[factor] = np.append(wanted.positions(own.spelt_like(wanted).values), -1).astype(np.int32)[codes[factor]]
+                codes[factor] = np.append(wanted.positions(own.spelt_like(wanted).values), -1).astype(
+                    np.int32
+                )[codes[factor]]
                 if len(rows := np.flatnonzero((codes[factor] < 0) & (self.codes[factor] >= 0))):
                     strangers = self.codes[factor][rows]
                     unseen.append((factor, own.values[strangers[0]], rows[strangers == strangers[0]]))
                     self.keep[rows] = False
-        self.codes, self.levels = codes, levels
-        return unseen
+        self.codes, self.levels, self.unseen = codes, tuple(levels), unseen
 
     def moments(self, *, lead: int | None = None, shift: bool = True) -> Moments:
         """With `lead`, columns from that one on are not multiplied by each other."""
@@ -148,7 +157,7 @@ class _CellSums:
         for axes, (products, picks) in _products(chunk.layout).items():
             shape = tuple(len(chunk.levels[factor].values) for factor in axes)
             count = -(-len(products) // LANES)
-            cells, sums = chunk.cells(axes), _aligned_zeros(count * 2 * LANES * (math.prod(shape) or 1))
+            cells, sums = chunk.cells(axes), aligned_zeros(count * 2 * LANES * (math.prod(shape) or 1))
             padded = [column for product in products for column in product] + [0] * 2 * LANES
             for k in range(count):
                 jobs += cells.ctypes.data, sums.ctypes.data + 16 * LANES * k, 8 * LANES, 16 * LANES * count
@@ -165,7 +174,7 @@ class _CellSums:
         }
 
 
-def _aligned_zeros(size: int) -> Floats:
+def aligned_zeros(size: int) -> Floats:
     memory = np.zeros(size + 8)
     skip = -memory.ctypes.data % 64 // 8
     return memory[skip : skip + size]

@@ -11,11 +11,12 @@ from betahat.arrays import Array, Floats, Mask
 from betahat.covariance import Covariance
 from betahat.design.design import label
 from betahat.distributions import f_tail, t_critical, t_statistic, t_two_sided
-from betahat.errors import UnknownKeyError, UsageError, quoted, suggestion
+from betahat.errors import UnknownKeyError, quoted, suggestion
 from betahat.formula.syntax import parse, render
 from betahat.lazy import lazy
 from betahat.model import Model
 from betahat.notes import model_notes
+from betahat.rows import require_rows
 from betahat.sources.base import Source
 from betahat.tables import Table, make_table
 
@@ -51,12 +52,7 @@ class Estimates:
 
     def rows(self) -> Source:
         """The fitted data, for another pass."""
-        if self.source is None or not self.source.replayable:
-            raise UsageError(
-                "This needs the fitted rows, which a saved, merged, updated or streamed fit does not hold. "
-                "Supply them with data=, or with fit.with_data(data)."
-            )
-        return self.source
+        return require_rows(self.source)
 
     def table(self, columns: Mapping[str, Any]) -> Table:
         return make_table(columns, pandas=self.origin.pandas)
@@ -153,7 +149,8 @@ class Estimates:
 
     @property
     def rank(self) -> int:
-        return self.model.rank
+        """Absorbed effects count too."""
+        return self.nobs - self.df_resid
 
     @property
     def df_resid(self) -> int:
@@ -161,7 +158,7 @@ class Estimates:
 
     @property
     def df_model(self) -> int:
-        return self.rank - self.model.design.formula.intercept
+        return self.model.df_model
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -185,7 +182,21 @@ class Estimates:
 
     @lazy
     def r2(self) -> float:
-        return 0.0 if self.df_model == 0 and self.model.varies else float(self.model.explained_share)
+        return (
+            0.0
+            if self.rank == self.model.design.formula.intercept and self.model.varies
+            else float(self.model.explained_share)
+        )
+
+    @property
+    def absorbed(self) -> dict[str, int]:
+        """The number of levels of each absorbed factor."""
+        return self.model.absorbed
+
+    @property
+    def within_r2(self) -> float:
+        """R² of what the absorbed effects leave; NaN if there are none."""
+        return self.model.within_share
 
     @property
     def adj_r2(self) -> float:
@@ -221,11 +232,11 @@ class Estimates:
     @property
     def aic(self) -> float:
         """As in R, σ counts as a parameter."""
-        return 2 * (self.nobs - self.df_resid + 1) - 2 * self.loglik
+        return 2 * (self.rank + 1) - 2 * self.loglik
 
     @property
     def bic(self) -> float:
-        return math.log(self.nobs) * (self.nobs - self.df_resid + 1) - 2 * self.loglik
+        return math.log(self.nobs) * (self.rank + 1) - 2 * self.loglik
 
     @property
     def digits(self) -> float:

@@ -1,5 +1,6 @@
 """A fitted model without its data: the design, its moments and their solution."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design, label
 from betahat.design.screening import batch_moments
 from betahat.design.state import with_state
-from betahat.errors import DataError, counted, listing, quoted
+from betahat.errors import DataError, UsageError, counted, listing, quoted
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
 from betahat.lazy import lazy
@@ -46,6 +47,10 @@ class Model:
     def df_resid(self) -> int:
         return self.nobs - self.rank
 
+    @property
+    def df_model(self) -> int:
+        return self.rank - self.design.formula.intercept
+
     @lazy
     def total_squares(self) -> Doubles:
         return total_squares(self.moments, self.design.formula.intercept)
@@ -53,6 +58,18 @@ class Model:
     @property
     def explained_share(self) -> Any:
         return explained_share(self.total_squares, self.solution)
+
+    @property
+    def absorbed(self) -> dict[str, int]:
+        return {}
+
+    def counted_parameters(self, source: Source, clusters: Sequence[str]) -> int:
+        """The k of a small-sample correction, where the errors are clustered by these columns."""
+        return self.rank
+
+    @property
+    def within_share(self) -> float:
+        return np.nan
 
     @property
     def varies(self) -> bool:
@@ -81,10 +98,10 @@ class Model:
         return within
 
 
-def total_squares(moments: Moments, centred: bool) -> Doubles:
-    """Of the last response, about its mean or about zero, in working units."""
-    sums, shift = moments.tables[0, 0], moments.shift[..., -1]
-    count, total, squares = sums[..., 0, 0], sums[..., 0, -1], sums[..., -1, -1]
+def total_squares(moments: Moments, centred: bool, column: Any = -1) -> Doubles:
+    """Of a response or of several, about its mean or about zero, in working units."""
+    sums, shift = moments.tables[0, 0], moments.shift[..., column]
+    count, total, squares = sums[..., 0, 0], sums[..., 0, column], sums[..., column, column]
     return squares - total * total / count if centred else squares + (total * 2.0 + count * shift) * shift
 
 
@@ -102,7 +119,9 @@ def merged(design: Design, first: Moments, second: Moments) -> Moments:
 
 def accumulate(design: Design, source: Source) -> Moments:
     """The one pass."""
-    return source.reduce(design.names, partial(batch_moments, design), partial(merged, design), design.batch_rows)
+    return source.reduce(
+        design.names, partial(batch_moments, design), partial(merged, design), design.batch_rows
+    )
 
 
 def refuse_empty(moments: Moments) -> None:
@@ -173,6 +192,13 @@ def refined(model: Model, source: Source) -> Model:
         return model
     better = solution.refined(again)
     return replace(model, solution=better, refined=True) if better.digits(df) > solution.digits(df) else model
+
+
+def refuse_absorbed(model: Model, what: str, why: str) -> None:
+    if model.design.formula.absorbed:
+        raise UsageError(
+            f"{what} is not available with absorbed factors (|), because {why}. Write them as terms, like C(firm)."
+        )
 
 
 def changed_data() -> DataError:

@@ -20,6 +20,8 @@ from betahat.kernels.double import Doubles
 from betahat.lazy import lazy
 
 Pair = tuple[int, int]
+#: In place of a factor: the groups of `ols_by`. They are the first axis of every table, and last among a chunk's codes.
+GROUP = -1
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,8 @@ class Layout:
     """Block 0 holds every numeric column, with the responses last."""
 
     blocks: tuple[Block, ...]
+    #: This many blocks at the end are multiplied by the earlier ones, but not by each other.
+    apart: int = 0
 
     @staticmethod
     def dense(width: int) -> "Layout":
@@ -42,8 +46,13 @@ class Layout:
     @lazy
     def axes(self) -> dict[Pair, tuple[int, ...]]:
         """The factors that index each table."""
-        pairs = combinations_with_replacement(range(len(self.blocks)), 2)
+        every = combinations_with_replacement(range(len(self.blocks)), 2)
+        pairs = (pair for pair in every if pair[0] < len(self.blocks) - self.apart)
         return {(a, b): tuple(sorted({*self.blocks[a].factors, *self.blocks[b].factors})) for a, b in pairs}
+
+    @property
+    def grouped_block(self) -> int:
+        return next(k for k, block in enumerate(self.blocks) if block.factors == (GROUP,))
 
     def starts(self, sizes: Sequence[int]) -> list[int]:
         """Where each block begins among the raw columns, and then their number."""
@@ -54,7 +63,11 @@ class Layout:
 
 
 def level_name(value: Hashable) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
+    return (
+        str(int(value))
+        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+        else str(value)
+    )
 
 
 @dataclass(frozen=True)
@@ -69,7 +82,9 @@ class Levels:
             return self
         # The longer declaration leads, because a saved model keeps only the levels that it has seen.
         longer, shorter = sorted([other.declared, self.declared], key=len)[::-1]
-        return Levels(tuple(dict.fromkeys(self.values + other.values)), tuple(dict.fromkeys(longer + shorter)))
+        return Levels(
+            tuple(dict.fromkeys(self.values + other.values)), tuple(dict.fromkeys(longer + shorter))
+        )
 
     def spelt_like(self, known: "Levels") -> "Levels":
         """A file that holds only 12 and 13 gives numbers, where one that also held A7 gave text; and the reverse."""
@@ -151,8 +166,10 @@ class Moments:
         tables = {}
         for pair, table in self.tables.items():
             left, right = self._columns(pair)
-            table = table + change[left, None] * table[..., :1, :]
-            tables[pair] = table + change[right] * table[..., :1]
+            # Each group may have its own shift.
+            step = change[(..., *[None] * (len(table.shape) - len(change.shape) - 1), slice(None))]
+            table = table + step[..., left, None] * table[..., :1, :]
+            tables[pair] = table + step[..., None, right] * table[..., :1]
         return replace(self, tables=tables, shift=shift)
 
     def on_levels(self, levels: tuple[Levels, ...]) -> "Moments":
@@ -170,15 +187,16 @@ class Moments:
             }
         return replace(self, tables=tables, levels=levels)
 
-    def with_levels_in_order(self) -> "Moments":
-        """Without the levels that have no rows."""
+    def with_levels_in_order(self, factors: int | None = None) -> "Moments":
+        """Without the levels that have no rows, in every factor or in the first few."""
         if not self.levels:
             return self
-        levels = []
-        for factor, old in enumerate(self.levels):
-            pair, axes = next(item for item in self.layout.axes.items() if factor in item[1])
+        levels = list(self.levels)
+        for factor, old in enumerate(self.levels[:factors]):
+            pair = next(pair for pair in self.tables if factor in self.layout.axes[pair])
+            axes = self.layout.axes[pair]
             weights = np.moveaxis(self.tables[pair].hi[..., 0, 0], axes.index(factor), 0)
-            levels.append(old.in_order(weights.any(tuple(range(1, weights.ndim)))))
+            levels[factor] = old.in_order(weights.any(tuple(range(1, weights.ndim))))
         return self.on_levels(tuple(levels))
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -205,12 +223,11 @@ class Moments:
         """The cross-products of the raw columns. If block 0 has a factor, one matrix for each of its levels."""
         if len(self.layout.blocks) == 1:
             return self.tables[0, 0]
-        groups = self.layout.blocks[0].factors
-        sizes = [1 if factor in groups else len(levels.values) for factor, levels in enumerate(self.levels)]
+        sizes = [*(len(levels.values) for levels in self.levels), 1]
         starts = self.layout.starts(sizes)
         raw = Doubles.zeros(*self.tables[0, 0].shape[:-2], starts[-1], starts[-1])
         for pair, table in self.tables.items():
-            axes = [factor for factor in self.layout.axes[pair] if factor not in groups]
+            axes = [factor for factor in self.layout.axes[pair] if factor != GROUP]
             cells = dict(zip(axes, np.indices([sizes[factor] for factor in axes], sparse=True), strict=True))
             rows, columns = (starts[k] + _positions(self.layout.blocks[k], cells, sizes) for k in pair)
             raw[..., rows[..., :, None], columns[..., None, :]] = table

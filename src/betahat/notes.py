@@ -31,7 +31,9 @@ def dependencies(model: Model, most: int = _MOST_DEPENDENCIES) -> list[str]:
         with np.errstate(over="ignore"):
             multiples = np.ldexp(-solution.rows.hi[i, used], solution.exponents[i] - solution.exponents[used])
         more = f" + {len(used) - 12:,} more terms" if len(used) > 12 else ""
-        equations.append(f"{names[i]} = {linear_sum(multiples[:12], [names[j] for j in used[:12]])}{more}")
+        terms = [linear_sum(multiples[:12], [names[j] for j in used[:12]]) + more] if len(used) else []
+        terms += ["the absorbed effects"] if model.design.formula.absorbed else []
+        equations.append(f"{names[i]} = {' + '.join(terms) or 0}")
     return equations
 
 
@@ -92,6 +94,10 @@ def _undefined(model: Model) -> Sequence[str]:
 def model_notes(model: Model) -> list[str]:
     design = model.design
     notes = [*_surprises(model), *_undefined(model)]
+    if len(design.formula.absorbed) > 2:
+        notes.append(
+            "With three or more absorbed factors, the residual df may be a little too low, which errs on the safe side."
+        )
     if not design.formula.intercept:
         notes.append(
             "There is no intercept, so R² is uncentred: it and F compare the model with 0, not with the mean."

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from betahat.arrays import Floats, Mask
-from betahat.design.expressions import Evaluator
+from betahat.errors import UsageError
 from betahat.kernels.double import Doubles
 from betahat.lazy import lazy
 from betahat.model import Model, changed_data
@@ -26,7 +26,7 @@ class Rows:
     def __init__(self, model: Model, batch: Batch, *, responses: bool = True) -> None:
         self.model, self.batch = model, batch
         self.chunk = model.design.chunk(batch, responses=responses, weighted=False)
-        self.unseen = self.chunk.recode(model.moments.levels)
+        self.chunk.recode(model.moments.levels)
 
     def combine(self, combinations: Doubles) -> Floats:
         """Rows over the model's columns and the response, in working units, applied to the batch; NaN if dropped."""
@@ -49,10 +49,8 @@ class Rows:
         combination = -self.model.solution.rows[-1:]
         combination.hi[0, -1] = 0.0
         values = self._in_user_units(self.combine(combination)[0])
-        if self.model.design.offsets:
-            values = (
-                values + self.model.design.offset(Evaluator(self.batch, self.model.design.state)).number.hi
-            )
+        if (known := self.model.design.known_part(self.batch)) is not None:
+            values = values + known
             self.chunk.keep &= np.isfinite(values)
         return self._where_estimable(values)
 
@@ -126,7 +124,8 @@ class Rows:
     @lazy
     def hat(self) -> Floats:
         hat: Floats = np.einsum("ij,ij->j", self.q, self.q)
-        return hat
+        known = self.model.design.known_leverage(self.batch)
+        return hat if known is None else hat + self.weighted(self.weighted(known))
 
     def checksum(self) -> Floats:
         """Rows read and used, and the RSS, which any change to a value or to a column's order moves."""
@@ -142,6 +141,15 @@ def _verify(model: Model, checksum: Floats) -> None:
         checksum[2], rss, abs_tol=allowed, rel_tol=0
     ):
         raise changed_data()
+
+
+def require_rows(source: Source | None) -> Source:
+    if source is None or not source.replayable:
+        raise UsageError(
+            "This needs the fitted rows, which a saved, merged, updated or streamed fit does not hold. "
+            "Supply them with data=, or with fit.with_data(data)."
+        )
+    return source
 
 
 def rows_per_batch(model: Model) -> int:

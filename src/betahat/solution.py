@@ -53,7 +53,7 @@ class System:
 
 def solve(system: System, *, responses_only: bool = False) -> "Solution":
     """With `responses_only`, the rows of M that belong to X's columns are not kept."""
-    highs, lows = np.ascontiguousarray(system.gram.hi), np.ascontiguousarray(system.gram.lo)
+    highs, lows = system.gram.hi, system.gram.lo
     batch, side = highs.ndim == 3, highs.shape[-1]
     if not batch:
         highs, lows = highs[None], lows[None]
@@ -126,20 +126,23 @@ class Solution:
         return np.zeros(self.report.shape[-1] + 1, np.int64) if self.exponent is None else self.exponent
 
     @property
-    def residual_unit(self) -> float:
+    def residual_unit(self) -> Any:
         """One working unit of √w·residual, in the user's units."""
-        return 1.0 if self.exponent is None else float(2.0 ** (self.exponent[-2] + self.exponent[-1] / 2))
+        return 1.0 if self.exponent is None else 2.0 ** (self.exponent[..., -2] + self.exponent[..., -1] / 2)
 
     def in_user_units(self, coefficients: Floats) -> Floats:
         """Coefficients or their standard errors, along the last axis."""
         if self.exponent is None:
             return coefficients
         with np.errstate(over="ignore"):
-            return np.ldexp(coefficients, self.exponent[-2] - self.exponent[: self.terms])
+            return np.ldexp(coefficients, self.exponent[..., -2, None] - self.exponent[..., : self.terms])
+
+    def _where_kept(self, values: Floats) -> Floats:
+        return values if self.full_rank else np.where(self.kept, values, np.nan)
 
     def estimates(self) -> Floats:
         """The coefficients in the user's units, with NaN for aliased columns."""
-        return self.in_user_units(np.where(self.kept, 0.0 - self.rows.hi[..., -1, : self.terms], np.nan))
+        return self.in_user_units(self._where_kept(0.0 - self.rows.hi[..., -1, : self.terms]))
 
     def variance(self, df: Any) -> Any:
         """The residual variance; NaN without degrees of freedom."""
@@ -150,7 +153,7 @@ class Solution:
     def standard_errors(self, df: Any) -> Floats:
         """The classical ones, in the user's units."""
         errors = np.sqrt(self.inverse_diagonal.T * self.variance(df)).T
-        return self.in_user_units(errors if self.full_rank else np.where(self.kept, errors, np.nan))
+        return self.in_user_units(self._where_kept(errors))
 
     @lazy
     def whitener(self) -> Doubles:
@@ -171,6 +174,14 @@ class Solution:
     def is_accurate(self, digits: float, df: int) -> bool:
         error = self.report.item(kernel.ERROR, -1) * 10.0**digits
         return bool(error * error <= self.variance(df) or self.digits(df) >= digits)
+
+    def by_response(self) -> "Solution":
+        """One system with several responses, as a batch of fits."""
+        terms, side = self.terms, self.report.shape[-1]
+        columns = np.column_stack([np.tile(np.arange(terms), (side - terms, 1)), np.arange(terms, side)])
+        rows = self.rows[np.arange(terms, side)[:, None, None], columns[:, None]]
+        exponent = None if self.exponent is None else self.exponent[np.insert(columns, terms + 1, -1, 1)]
+        return Solution(rows, self.report[:, columns], terms, exponent)
 
     def refined(self, second: "Solution") -> "Solution":
         """`second` solved the moments of the kept rows of M, and of the response's, applied to the data.

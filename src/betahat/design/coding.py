@@ -9,6 +9,7 @@ from itertools import product
 import numpy as np
 
 from betahat.arrays import Floats, Integers
+from betahat.chunk import EXACT, Chunk
 from betahat.design.design import Design, label
 from betahat.errors import DataError, FormulaError, quoted, suggestion
 from betahat.formula.functions import CONTRASTS, settings
@@ -138,14 +139,16 @@ class Coding:
         gram, shift, noise = moments.raw(), moments.shift, moments.noise
         totals = gram.hi[..., 0, 0]
         if not self._is_raw or self._mixed:
-            gram = gram.map(lambda half: half.take(self._raw, -1).take(self._raw, -2))
-            gram = self._mix(self._mix(gram).map(np.matrix_transpose)) if self._mixed else gram
+            gram = self.of_raw(self.of_raw(gram).map(np.matrix_transpose))
             shift, noise = shift[..., self.numeric], noise[self.numeric]
         exponent = None if moments.exponent is None else moments.exponent[[*self.numeric, -1]]
         return System(gram, self.width, shift, self._anchors, noise, totals, exponent)
 
-    def _mix(self, selected: Doubles) -> Doubles:
-        """Apply the contrasts along the last axis."""
+    def of_raw(self, raw: Doubles) -> Doubles:
+        """From the raw columns to the model's and the responses, along the last axis."""
+        selected = raw.map(lambda half: half.take(self._raw, -1))
+        if not self._mixed:
+            return selected
         flat = selected.map(lambda half: half.reshape(-1, len(self._raw)))
         mixed, start = Doubles.zeros(flat.shape[0], len(self.numeric)), 0
         for coded in self.terms:
@@ -153,6 +156,34 @@ class Coding:
             mixed[:, coded.span] = part if coded.matrix is None else part @ coded.matrix
         mixed[:, self.width :] = flat[:, start:]
         return mixed.map(lambda half: half.reshape(*selected.shape[:-1], -1))
+
+    @lazy
+    def intercept_first(self) -> list[int]:
+        """The model's columns. Only a column of ones in the user's X puts the intercept anywhere but first."""
+        intercept = [coded.span.start for coded in self.terms if not coded.term]
+        return [*intercept, *(k for k in range(self.width) if k not in intercept)]
+
+    def columns(self, chunk: Chunk, exponent: Integers | None, wanted: Sequence[int]) -> list[Doubles]:
+        """Some of the model's columns and responses, written out in working units. Unkept rows hold anything."""
+        plain = [(np.broadcast_to(1.0, len(chunk.keep)), None, EXACT), *chunk.single_columns()]
+        in_cells = {
+            k
+            for coded in self.terms
+            if self.design.factors_of(coded.term)
+            for k in range(coded.span.start, coded.span.stop)
+        }
+        as_given = {k: plain[self.numeric[k]] for k in wanted if k not in in_cells and exponent is None}
+        found = {
+            k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype == np.float64
+        }
+        if others := [k for k in wanted if k not in found]:
+            picks = Doubles((np.array(others)[:, None] == np.arange(len(self.numeric))) * 1.0)
+            highs, lows = chunk.combine(self.on_raw(picks), exponent, halves=2)
+            found |= {
+                k: Doubles(hi, lo if lo.any() else None)
+                for k, hi, lo in zip(others, highs, lows, strict=True)
+            }
+        return [found[k] for k in wanted]
 
     def on_raw(self, combinations: Doubles) -> Floats:
         """Rows over the model's columns and the responses, as the coefficients that `Chunk.combine` takes."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import product
 from operator import mul
@@ -19,7 +19,7 @@ from betahat.design.values import Value, input_error
 from betahat.errors import DataError, LimitError, quoted
 from betahat.formula.functions import columns_in, function_of, measured_columns, operands
 from betahat.formula.syntax import Call, Name, Node, render, walk
-from betahat.formula.terms import Formula, Term
+from betahat.formula.terms import Formula, Term, render_right
 from betahat.kernels import tile
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import SINGLE_PRECISION
@@ -78,7 +78,8 @@ class Design:
             if isinstance(part, Call) and function_of(part) in STATEFUL
         }
         self.factors = [variable for variable in self.variables if self._is_factor(variable)]
-        self.predictors = tuple(columns_in(*self.variables, *self.offsets))
+        absorbed = [variable for term in formula.absorbed for variable in term]
+        self.predictors = tuple(columns_in(*self.variables, *absorbed, *self.offsets))
         numeric_roles = [name for name in (roles.weights, roles.freq) if name is not None]
         #: The columns that are not known from the formula alone to be mere categories.
         self.measured = {
@@ -137,11 +138,24 @@ class Design:
         design.state = state
         return design
 
+    def with_responses(self, responses: tuple[Node, ...]) -> "Design":
+        """The same model for some of its responses."""
+        sides = " + ".join(map(render, responses)), render_right(self.formula)
+        return self._derived(replace(self.formula, text=" ~ ".join(sides), responses=responses), self.roles)
+
     def only(self, variable: Node) -> "Design":
         """The model with this as its one variable, to explain what is wrong with it."""
-        formula = Formula(self.formula.text, (variable,), ((),))
-        kinds = [self.kinds[name] for name in columns_used(formula, Roles())]
-        return Design(formula, Roles(), kinds).with_state(self.state)
+        return self._derived(Formula(self.formula.text, (variable,), ((),)), Roles())
+
+    def only_rows(self) -> "Design":
+        """A model of nothing, which uses the same rows."""
+        roles = replace(self.roles, offset=None, required=self.names)
+        return self._derived(Formula(self.formula.text, (), ((),)), roles)
+
+    def _derived(self, formula: Formula, roles: Roles) -> "Design":
+        return Design(formula, roles, [self.kinds[name] for name in columns_used(formula, roles)]).with_state(
+            self.state
+        )
 
     def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
         """The batch with its own levels. Without `responses`, only the predictors' columns are read."""
@@ -172,6 +186,18 @@ class Design:
 
     def offset(self, evaluator: Evaluator) -> Value:
         return reduce(Value.__add__, map(evaluator.value, self.offsets))
+
+    def known_part(self, batch: Batch) -> Floats | None:
+        """What a fitted value holds besides Xβ."""
+        return self.offset(Evaluator(batch, self.state)).number.hi if self.offsets else None
+
+    def known_leverage(self, batch: Batch) -> Floats | None:
+        """What a row's leverage holds, per unit of weight, besides that of X."""
+        return None
+
+    def outside(self, batch: Batch) -> Mask | None:
+        """Rows that are left out although nothing is wrong with their values."""
+        return None
 
     def weights(self, batch: Batch) -> tuple[Floats | None, Floats | None]:
         """The weights and the frequencies."""

@@ -68,6 +68,9 @@ def reasons(design: Design, batch: Batch, keep: Mask, *, responses: bool = True)
     for noun, values in weights.items():
         if (zero := values[rows] == 0).any():
             counts[f"zero {noun}"], rows = int(zero.sum()), rows[~zero]
+    outside = design.outside(batch) if len(rows) else None
+    if outside is not None and outside[rows].any():
+        counts["a singleton level"], rows = int(outside[rows].sum()), rows[~outside[rows]]
     if len(rows):
         raise _not_finite(design, batch, rows, responses)
     return counts

@@ -57,13 +57,23 @@ class Mathematics(Estimates):
     ) -> Any:
         """An array; or, with interval="confidence" or "prediction", a table: fit, se, low, high."""
         predictor, source = prediction.prepare(self, new, interval, level, weights, offset)
-        values = np.concatenate(list(prediction.predictions(predictor, source)), axis=1)
+        values = np.concatenate([table for table, _ in prediction.predictions(predictor, source)], axis=1)
         if interval is None:
             return values[0]
         pandas = self.origin.pandas or source.index is not None
         return make_table(
             dict(zip(predictor.outputs, values, strict=True)), pandas=pandas, index=source.index
         )
+
+    def effects(self) -> Any:
+        """The absorbed effects as a table: factor, level, effect."""
+        from betahat.absorb.within import AbsorbedModel
+
+        if not isinstance(self.model, AbsorbedModel):
+            raise UsageError(
+                "This model has no absorbed factors. They follow a bar, like y ~ x | firm + year."
+            )
+        return self.table(self.model.effect_columns())
 
     def objective(self, b: Any) -> Any:
         """S(b) = Σ w·(y − Xb)², for one vector b or for each row of a matrix."""

@@ -29,6 +29,7 @@ from betahat.limits import MAX_COLUMNS
 
 #: The variables that are multiplied together. The intercept has none.
 Term = tuple[Node, ...]
+_QUOTED = r"`[^`]*`|\"[^\"]*\"|'[^']*'"
 _Terms = dict[frozenset[int], None]
 
 
@@ -90,6 +91,12 @@ def read(text: str) -> Parsed:
     return Parsed(text, left, right, absorbed, columns, categories, Dot() in parts)
 
 
+def render_right(formula: Formula) -> str:
+    """What follows the ~, which may also occur in backticks before it."""
+    bare = re.sub(_QUOTED, lambda found: " " * len(found[0]), formula.text)
+    return formula.text[bare.index("~") + 1 :].strip()
+
+
 def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
     """A column called post-pre, written without backticks, could also be post less pre."""
     for name in names:
@@ -99,7 +106,7 @@ def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
             and PLAIN_NAME.search(name)
             and name == name.strip()
         ):
-            bare = re.sub(r"`[^`]*`|\"[^\"]*\"|'[^']*'", "``", text)
+            bare = re.sub(_QUOTED, "``", text)
             if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
                 raise FormulaError(
                     f"{quoted(name)} is a column, but it also reads as formula syntax. Write it in backticks, "
@@ -113,11 +120,21 @@ def expand(parsed: Parsed, dot: tuple[str, ...]) -> Formula:
     responses = _responses(parsed.left)
     algebra = _Algebra(dot)
     terms = algebra.ordered(algebra.total(parsed.right, top=True))
+    variables = {variable for term in terms for variable in term}
     for response in responses:
-        if any(response in term for term in terms):
+        if response in variables:
             raise FormulaError(f"{render(response)} is on both sides of the ~. Remove it from the right.")
     absorbed: list[Term] = []
     if parsed.absorbed:
+        for part in walk(parsed.absorbed):
+            if not (
+                isinstance(part, Name)
+                or is_chain(part, "+", ":", "*", "/")
+                or (function_of(part) == "C" and len(children(part)) == 1)
+            ):
+                raise FormulaError(
+                    f"{render(part)} cannot be absorbed. After the |, name columns and their combinations, like firm + region:year."
+                )
         effects = _Algebra(())
         absorbed = effects.ordered(effects.total(parsed.absorbed))
         if not algebra.intercept:

@@ -9,7 +9,7 @@ from betahat.errors import LimitError, UsageError
 from betahat.estimates import Estimates
 from betahat.kernels.double import Doubles
 from betahat.limits import MAX_HAT_ROWS
-from betahat.model import Model
+from betahat.model import Model, refuse_absorbed
 from betahat.rows import Rows, per_row, reduce_rows
 from betahat.sources.columns import aligned
 
@@ -96,6 +96,7 @@ def estimable(model: Model, rows: Any) -> Any:
 
 
 def project(fit: Estimates, v: Any) -> Floats:
+    refuse_absorbed(fit.model, "project()", "the effects are part of the projection")
     model, source = fit.model, fit.rows()
     given = numeric(aligned("v", v, source.index), "v", model.moments.tally.rows, "input row", axis=0)
     vectors = np.atleast_2d(given.T)
@@ -115,6 +116,7 @@ def project(fit: Estimates, v: Any) -> Floats:
 
 
 def hat_matrix(fit: Estimates) -> Floats:
+    refuse_absorbed(fit.model, "hat_matrix()", "the effects are part of the projection")
     if (count := fit.model.moments.tally.rows) > MAX_HAT_ROWS:
         raise LimitError(
             f"H would be {count:,} × {count:,}, and the limit is {MAX_HAT_ROWS:,} rows. "

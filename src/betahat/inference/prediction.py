@@ -1,12 +1,12 @@
 """Predictions for new rows, with confidence and prediction intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Floats
+from betahat.arrays import Array, Floats
 from betahat.binding import column_for, new_data
 from betahat.design.coding import level_name
 from betahat.design.design import floats, label
@@ -14,8 +14,9 @@ from betahat.design.screening import reasons
 from betahat.distributions import t_critical
 from betahat.errors import DataError, UsageError, counted, listing, quoted, require_choice, warn
 from betahat.estimates import Estimates
+from betahat.model import refuse_absorbed
 from betahat.rows import Rows, rows_per_batch
-from betahat.sources.base import Batch, Source
+from betahat.sources.base import Batch, Source, plain_values
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,13 @@ class Predictor:
     interval: str | None
     level: float
     weights: str | float
+    #: Columns to copy from the data.
+    keep: Sequence[str] = ()
 
     @property
     def columns(self) -> list[str]:
         """What it reads."""
-        names = self.fit.model.design.predictors
+        names = [*self.fit.model.design.predictors, *self.keep]
         return list(dict.fromkeys([*names, self.weights] if isinstance(self.weights, str) else names))
 
     @property
@@ -41,16 +44,18 @@ class Predictor:
         """The outputs × rows; how many rows are not estimable; and where the first of them are."""
         model = self.fit.model
         rows = Rows(model, batch, responses=False)
-        for factor, level, where in rows.unseen:
+        for factor, level, where in rows.chunk.unseen:
             known = listing([quoted(level_name(value)) for value in model.moments.levels[factor].values], 12)
             raise DataError(
                 f"{label(model.design.factors[factor])} has the level {quoted(level_name(level))} in {batch.where(where)}, "
                 f"which the fit has not seen. Its levels are {known}. Correct the level, or leave those rows out."
             )
         fitted = rows.fitted
+        unknown = np.flatnonzero(np.isnan(fitted))
         if not rows.chunk.keep.all():
             reasons(model.design, batch, rows.chunk.keep, responses=False)
-        unknown = np.flatnonzero(np.isnan(fitted) & rows.chunk.keep)
+            for name in model.design.predictors:
+                unknown = unknown[~batch[name].absent(unknown)]
         table = self._with_interval(rows, fitted) if self.interval else fitted[None]
         return table, len(unknown), batch.where(unknown) if len(unknown) else ""
 
@@ -83,9 +88,14 @@ def prepare(
     weights: Any = None,
     offset: Any = None,
     progress: bool | None = None,
+    keep: Sequence[str] = (),
 ) -> tuple[Predictor, Source]:
     require_choice("interval", interval, (None, "confidence", "prediction"))
     design, arrays = fit.model.design, {}
+    if interval:
+        refuse_absorbed(
+            fit.model, "An interval for a prediction", "the errors of the effects are not computed"
+        )
     if offset is not None:
         if design.roles.offset is None or isinstance(offset, str):
             raise UsageError(
@@ -102,28 +112,34 @@ def prepare(
     elif interval == "prediction" and design.roles.weights is not None:
         chosen = design.roles.weights
     optional = [chosen] if isinstance(chosen, str) else []
-    source = new_data(design, new, design.predictors, arrays=arrays, optional=optional, progress=progress)
+    source = new_data(
+        design, new, design.predictors, arrays=arrays, optional=[*optional, *keep], progress=progress
+    )
     if weights is None and optional and chosen not in source.names:
         raise UsageError(
             "A prediction interval from a weighted fit depends on the new rows' weights. Give weights="
             + ("." if optional[0].startswith("<") else f", or a column {quoted(chosen)} in the new data.")
         )
-    source.require(optional)
+    source.require([*optional, *keep])
     if interval:
         t_critical(level, 1)
-    return Predictor(fit, interval, level, chosen), source
+    return Predictor(fit, interval, level, chosen, keep), source
 
 
-def predictions(predictor: Predictor, source: Source) -> Iterator[Floats]:
-    """Outputs × rows, batch by batch. A warning at the end names rows that are not estimable."""
+def predictions(predictor: Predictor, source: Source) -> Iterator[tuple[Floats, dict[str, Array]]]:
+    """Outputs × rows and the copied columns, batch by batch. A warning at the end names rows that are not estimable."""
     count, first = 0, ""
     model = predictor.fit.model
     rows = rows_per_batch(model) if predictor.interval else model.design.batch_rows
-    for table, unknown, where in source.scan(predictor.columns, predictor, rows):
+
+    def task(batch: Batch) -> tuple[Floats, int, str, dict[str, Array]]:
+        return *predictor(batch), {name: plain_values(batch[name]) for name in predictor.keep}
+
+    for table, unknown, where, kept in source.scan(predictor.columns, task, rows):
         count, first = count + unknown, first or where
-        yield table
+        yield table, kept
     if count:
         warn(
             f"The prediction is not estimable for {counted(count, 'row')}, and is NaN there: {first}. "
-            "The fitted data have no rows with such a combination of values."
+            "The fitted data have no rows with such a level or combination of values."
         )

@@ -215,7 +215,7 @@ def workspace_size(side: int, fits: int) -> int:
 
 
 @kernel(
-    *[array("float64", 3)] * 2, array("float64", 2), array("float64"), array("float64", 2), array("int64"),
+    *[array("float64", 3, "A")] * 2, array("float64", 2), array("float64"), array("float64", 2), array("int64"),
     int, array("float64"), array("float64", 4), array("float64", 3),
 )  # fmt: skip
 def eliminate(
@@ -244,15 +244,16 @@ def eliminate(
     upper, gap = aligned(workspace), pitch * side
     combos, notes = upper + 2 * gap, upper + 4 * gap
     space = (upper, combos, notes, pitch, gap, unit, side, terms)
-    inside, square, line = (unit, 8), (8, 8 * side * side), (8, 8 * side)
+    inside, line = (unit, 8), (8, 8 * side)
     for first in range(0, fits, LANES):
         count = min(LANES, fits - first)
         for at in range(combos, notes + pitch * _ROWS if first else 0, STEP):
             store(at, splat(0.0))
         for i in range(side):
-            corner, target = 8 * ((first * side + i) * side + i), upper + (pitch + unit) * i
-            _move(side - i, address(highs) + corner, square, target, inside, count)
-            _move(side - i, address(lows) + corner, square, target + gap, inside, count)
+            target = upper + (pitch + unit) * i
+            for origin, steps, half in (address(highs), highs.strides, 0), (address(lows), lows.strides, gap):
+                corner = origin + first * steps[0] + i * (steps[1] + steps[2])
+                _move(side - i, corner, (steps[2], steps[0]), target + half, inside, count)
         _move(side, address(shifts) + 8 * first * side, line, notes + pitch * _SHIFT, inside, count)
         _move(1, address(totals) + 8 * first, (8, 8), notes + pitch * _TOTAL, inside, count)
         _start(space, address(noise), address(anchors), len(anchors) // 2)

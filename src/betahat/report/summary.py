@@ -23,6 +23,7 @@ def equation(fit: Estimates) -> str:
     digits = 4 + max(0, min(11, round(math.log10(_cancellation(fit)))))
     text = linear_sum(fit.coef[shown], [names[k] for k in shown], digits)
     more = f" + {counted(len(kept) - len(shown), 'more term')}" if len(kept) > len(shown) else ""
+    more += "".join(f" + effect of {name}" for name in fit.absorbed)
     offsets = "".join(f" + {label(offset)}" for offset in fit.model.design.offsets)
     return f"{fit.response} = {text}{more}{offsets}"
 
@@ -83,6 +84,9 @@ def _measures(fit: Estimates) -> list[str]:
         f"{kind} {number(fit.r2)}, adjusted {number(fit.adj_r2)}",
         f"Residual standard deviation {number(fit.sigma)} on {fit.df_resid:,} df",
     ]
+    if fit.absorbed:
+        levels = listing([f"{name} ({counted(count, 'level')})" for name, count in fit.absorbed.items()])
+        lines = [f"Absorbed: {levels}", f"{lines[0]}, within {number(fit.within_r2)}", *lines[1:]]
     if fit.df_model:
         lines.append(
             f"F {number(fit.f)} on {fit.df_model:,} and {fit.covariance.df:,.10g} df, p {p_value(fit.f_p)}"

@@ -30,7 +30,8 @@ def tidy(fit: Estimates, level: float = 0.95) -> dict[str, Any]:
 
 
 def glance(fit: Estimates) -> dict[str, Any]:
-    return {**{name: getattr(fit, name) for name in GLANCE}, "vcov": fit.covariance.label}
+    names = [*GLANCE, "within_r2"] if fit.absorbed else GLANCE
+    return {**{name: getattr(fit, name) for name in names}, "vcov": fit.covariance.label}
 
 
 def records(columns: dict[str, Any]) -> list[dict[str, Any]]:
@@ -53,4 +54,4 @@ def strict_json(content: Any) -> str:
             return [finite(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    return json.dumps(finite(content), indent=2, allow_nan=False)
+    return json.dumps(finite(content), indent=2, allow_nan=False, default=str)

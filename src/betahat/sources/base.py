@@ -1,7 +1,7 @@
 """What every source is: named columns, handed out in batches of rows."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, Literal, TypeVar
@@ -57,6 +57,10 @@ class Labels:
 Column = Numbers | Labels
 
 
+def kind_of_column(column: Column) -> Kind:
+    return "label" if isinstance(column, Labels) else "time" if column.ticks_per_day else "number"
+
+
 def as_times(ticks: Array, ticks_per_day: int) -> Array:
     unit = next(unit for unit, count in TICKS_PER_DAY.items() if count == ticks_per_day)
     return ticks.astype(np.int64).view(f"datetime64[{unit}]")
@@ -78,7 +82,7 @@ def plain_values(column: Column) -> Array:
 class Batch:
     """Consecutive rows. Columns are converted on first use, so that worker threads share that work."""
 
-    __slots__ = ("_columns", "_load", "length", "place", "start")
+    __slots__ = ("attached", "_columns", "_load", "length", "place", "start")
 
     def __init__(
         self,
@@ -89,13 +93,26 @@ class Batch:
     ) -> None:
         """`place` words row numbers within this batch as the user would look them up."""
         self.start, self.length, self._load, self.place = start, length, load, place
-        self._columns: dict[str, Column] = {}
+        self._columns: dict[Any, Any] = {}
+        self.attached: Mapping[Any, Array] | None = None
 
     def __getitem__(self, name: str) -> Column:
-        column = self._columns.get(name)
+        column: Column | None = self._columns.get(name)
         if column is None:
             column = self._columns[name] = self._load(name)
         return column
+
+    def remembered(self, key: object, compute: Callable[[], Array]) -> Array:
+        """Something for each row, computed once; or not at all, if it is attached to the source."""
+        if key not in self._columns:
+            attached = (
+                self.attached[key][self.start :][: self.length]
+                if self.attached and key in self.attached
+                else ()
+            )
+            self._columns[key] = attached if len(attached) == self.length > 0 else compute()
+        values: Array = self._columns[key]
+        return values
 
     def matrix(self, names: tuple[str, ...]) -> Array | None:
         """These columns as one view, if they lie side by side in an array of numbers."""
@@ -124,6 +141,15 @@ class Source(ABC):
     #: What a reader of the results must know about how the data were read.
     notes: Sequence[str] = ()
     threads: int | None = None
+    #: Whether one batch of every row costs no more than several.
+    in_memory = False
+    #: Arrays with an entry for each row, which one pass has worked out for later ones.
+    attached: Mapping[Any, Array] | None = None
+
+    @staticmethod
+    def absent() -> "Source":
+        """Stands for rows that are no longer at hand."""
+        return _Absent()
 
     @abstractmethod
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
@@ -138,7 +164,11 @@ class Source(ABC):
 
     def scan(self, names: Sequence[str], task: Callable[[Batch], Result], rows: int) -> Iterator[Result]:
         """The task's result for each batch, in row order."""
-        return ordered_map(task, self.batches(names, rows), self.threads)
+        return ordered_map(task, map(self.attach, self.batches(names, rows)), self.threads)
+
+    def attach(self, batch: Batch) -> Batch:
+        batch.attached = self.attached
+        return batch
 
     def reduce(
         self,
@@ -163,10 +193,21 @@ class Source(ABC):
                     raise DataError(f"The data have more than one column {quoted(name)}. Rename one of them.")
 
 
+class _Absent(Source):
+    names, replayable = (), False
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return ()
+
+    def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
+        return iter(())
+
+
 class MemorySource(Source):
     """A table whose rows can be sliced."""
 
     length: int
+    in_memory = True
 
     @abstractmethod
     def column(self, name: str, start: int, stop: int) -> Column:
@@ -192,7 +233,7 @@ class MemorySource(Source):
         rows: int,
     ) -> Result:
         if self.length <= rows // 4:
-            return task(_Slice(self, 0, self.length))
+            return task(self.attach(_Slice(self, 0, self.length)))
         return super().reduce(names, task, merge, rows)
 
 

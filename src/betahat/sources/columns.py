@@ -256,7 +256,7 @@ class JoinedSource(Source):
         self._extra = {
             name: reader(name, aligned(name, values, self.index)) for name, values in columns.items()
         }
-        self.replayable, self.notes = base.replayable, base.notes
+        self.replayable, self.notes, self.in_memory = base.replayable, base.notes, base.in_memory
         if base.length is not None:
             self._check(base.length)
 

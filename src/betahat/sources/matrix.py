@@ -9,7 +9,7 @@ import numpy as np
 from betahat.arrays import Array
 from betahat.errors import DataError, LimitError, quoted
 from betahat.lazy import lazy
-from betahat.limits import MAX_COLUMNS
+from betahat.limits import MAX_COLUMNS, MAX_RESPONSES
 from betahat.sources.base import Column, Kind, MemorySource, Numbers
 from betahat.sources.columns import ColumnsSource, as_array, is_instance, mapping_source
 
@@ -43,9 +43,9 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
     # For a model of several columns, one vector is one new row.
     matrix = values if values.ndim == 2 else values.reshape((1, -1) if names and len(names) > 1 else (-1, 1))
     count = matrix.shape[1]
-    if count > MAX_COLUMNS and stem == "x":
+    if count > (limit := MAX_COLUMNS if stem == "x" else MAX_RESPONSES):
         raise LimitError(
-            f"X has {count:,} columns, and the limit is {MAX_COLUMNS:,}. If its rows are variables, transpose it."
+            f"{title} has {count:,} columns, and the limit is {limit:,}. If its rows are variables, transpose it."
         )
     if names is not None and len(names) != count:
         raise DataError(

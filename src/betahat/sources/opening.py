@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,13 @@ from betahat.errors import DataError
 from betahat.sources.base import MemorySource, Source
 from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
 from betahat.sources.files.options import File
+
+
+@dataclass(frozen=True)
+class Replayed:
+    """Data that will be passed over again after the fit, and so are spooled if they can be read only once."""
+
+    data: Any
 
 
 def as_frame(data: Any) -> MemorySource | None:
@@ -60,6 +68,10 @@ def open_source(
     """`wanted` names the columns that will be asked for, and `labels` those that serve only as categories."""
     if (frame := as_frame(data)) is not None:
         return frame
+    if isinstance(data, Replayed):
+        source = open_source(data.data, wanted, labels, progress, as_written)
+        source.keep_for_replay()
+        return source
     if is_file(data):
         from betahat.sources.files.source import open_files
 

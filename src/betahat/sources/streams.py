@@ -16,9 +16,20 @@ import polars as pl
 
 from betahat.arrays import Array
 from betahat.errors import DataError, quoted
-from betahat.sources.base import KIND_WORDS, Batch, Column, Kind, Labels, MemorySource, Numbers, Source
+from betahat.sources.base import (
+    KIND_WORDS,
+    Batch,
+    Column,
+    Kind,
+    Labels,
+    MemorySource,
+    Numbers,
+    Source,
+    kind_of_column,
+)
 from betahat.sources.polars_frame import PolarsSource, kind_of
 from betahat.sources.progress import ProgressBar
+from betahat.sources.selection import taken
 
 Place = Callable[[Sequence[int]], str]
 
@@ -96,13 +107,9 @@ def _shifted_place(place: Place, start: int, rows: Sequence[int]) -> str:
 def _load(piece: Piece, kinds: dict[str, Kind], start: int, stop: int, name: str) -> Column:
     column = piece.column(name, start, stop)
     # A stretch with no values has no type of its own.
-    if _kind(column) != kinds[name] and column.absent().all():
+    if kind_of_column(column) != kinds[name] and column.absent().all():
         return _blank(kinds[name], stop - start)
     return column
-
-
-def _kind(column: Column) -> Kind:
-    return "label" if isinstance(column, Labels) else "time" if column.ticks_per_day else "number"
 
 
 def _blank(kind: Kind, length: int) -> Column:
@@ -231,7 +238,7 @@ class _Spool:
     def piece(self, position: int, names: Sequence[str]) -> Piece:
         length, stored = self._pieces[position]
         columns = {name: stored[name]() for name in names if length}
-        return Piece(length, lambda name, start, stop: _sliced(columns[name], slice(start, stop)))
+        return Piece(length, lambda name, start, stop: taken(columns[name], slice(start, stop)))
 
     def _store(self, column: Column) -> Callable[[], Column]:
         if isinstance(column, Numbers):
@@ -259,11 +266,3 @@ class _Spool:
         self._file.seek(offset)
         array: Array = np.load(self._file, allow_pickle=False)
         return array
-
-
-def _sliced(column: Column, rows: slice) -> Column:
-    if isinstance(column, Labels):
-        return Labels(column.codes[rows], column.levels, column.declared)
-    return Numbers(
-        column.values[rows], None if column.missing is None else column.missing[rows], column.ticks_per_day
-    )

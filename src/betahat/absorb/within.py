@@ -1,0 +1,313 @@
+"""The model that is left once the absorbed effects are taken out of every column."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from betahat.absorb.graph import by_size, parameters
+from betahat.arrays import Codes, Floats, Mask
+from betahat.chunk import EXACT, Chunk
+from betahat.design.coding import Coding
+from betahat.design.design import Design, label
+from betahat.formula.functions import columns_in
+from betahat.formula.terms import Term
+from betahat.kernels.double import Doubles, stacked
+from betahat.kernels.keys import factorise
+from betahat.keyed import Keys, Pile
+from betahat.lazy import lazy
+from betahat.model import Model, explained_share
+from betahat.moments import Block, Layout, Levels, Moments
+from betahat.solution import System, solve
+from betahat.sources.base import Batch, Numbers, Source
+from betahat.sources.selection import taken
+
+#: A sum of the null vector's entries that is larger than this is not rounding. The entries are about 1.
+_NOT_ZERO = 1e-6
+
+
+def factor_names(design: Design) -> list[str]:
+    return [":".join(map(label, term)) for term in design.formula.absorbed]
+
+
+def key_columns(design: Design) -> list[list[str]]:
+    return [columns_in(*term) for term in design.formula.absorbed]
+
+
+@lru_cache(16)
+def _with_absorbed(layout: Layout, factors: int, absorbed: int) -> Layout:
+    return Layout((*layout.blocks, *(Block((factors + k,), (0,)) for k in range(absorbed))), apart=absorbed)
+
+
+def with_absorbed(chunk: Chunk, codes: Sequence[Codes], sizes: Sequence[int]) -> Chunk:
+    """With a block of dummies for each absorbed factor."""
+    levels: Any = map(range, sizes)
+    layout = _with_absorbed(chunk.layout, len(chunk.codes), len(codes))
+    return replace(
+        chunk, layout=layout, codes=[*chunk.codes, *codes], levels=(*chunk.levels, *map(Levels, levels))
+    )
+
+
+@dataclass(eq=False)
+class Effects:
+    """A column of the model, or the response, is its centre plus its effects at a row's levels plus what is within.
+
+    Centres and effects are in units of 2^exponent, which has an entry for each numeric column, then the weights.
+    """
+
+    keys: list[Keys]
+    #: For each factor, columns × levels.
+    values: list[Doubles]
+    centres: Floats
+    exponent: Any
+    #: For each pair of factors, the larger first: the number of connected sets.
+    set_counts: list[list[int]]
+    #: With one factor, each level's weight.
+    totals: Floats | None = None
+    #: A random combination of the dummies that is 0 in every fitted row, for each factor; or how to find one.
+    null: list[Floats] | Callable[[], list[Floats]] | None = None
+
+    def null_vector(self) -> list[Floats] | None:
+        if callable(self.null):
+            self.null = self.null()
+        return self.null
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "null": self.null_vector()}
+
+    @property
+    def sizes(self) -> list[int]:
+        return list(map(len, self.keys))
+
+    def parameters(self, chosen: Sequence[int] | None = None) -> int:
+        return parameters(self.sizes, self.set_counts, range(len(self.keys)) if chosen is None else chosen)
+
+
+class RestrictedDesign(Design):
+    """A design that leaves out rows whose absorbed levels are not among `keys`."""
+
+    def __init__(self, plain: Design, keys: list[Keys]) -> None:
+        self.__dict__.update(plain.__dict__)
+        self.keys = keys
+
+    def codes(self, batch: Batch) -> list[Codes]:
+        return [
+            batch.remembered(keys, lambda keys=keys, names=names: keys.codes([batch[name] for name in names]))  # type: ignore[misc]
+            for keys, names in zip(self.keys, key_columns(self), strict=True)
+        ]
+
+    def outside(self, batch: Batch) -> Mask:
+        outside: Mask = np.any([codes < 0 for codes in self.codes(batch)], 0)
+        return outside
+
+    def present(self, batch: Batch) -> Mask:
+        return super().present(batch) & ~self.outside(batch)
+
+
+class WithinDesign(RestrictedDesign):
+    """Its chunks hold the model's columns and the response, written out, less their effects."""
+
+    def __init__(self, plain: Design, levels: tuple[Levels, ...], effects: Effects, noise: Floats) -> None:
+        super().__init__(plain, effects.keys)
+        self.effects, self.coding, self.noise = effects, slopes_coding(plain, levels), noise
+        self._dense = Layout.dense(self.coding.width + 2)
+        self.batch_rows = min(self.batch_rows, max(2**19 // (self.coding.width + 1), 1024))
+
+    @lazy
+    def _recipe(self) -> Floats:
+        side, effects = self.coding.width + 1, self.effects
+        own = self.coding.on_raw(Doubles(np.eye(side)))
+        recipe = np.zeros((2, side, own.shape[2] + sum(effects.sizes)))
+        recipe[..., : own.shape[2]], start = own, own.shape[2]
+        recipe[0, :, 0] = -effects.centres
+        for values in effects.values:
+            for half, numbers in zip(recipe, values.halves(), strict=True):
+                if numbers is not None:
+                    np.negative(numbers, out=half[:, start : start + values.shape[1]])
+            start += values.shape[1]
+        return recipe
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_recipe"}
+
+    def units(self) -> Any:
+        return 0 if self.effects.exponent is None else self.effects.exponent[self.coding.numeric]
+
+    def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True, halves: int = 1) -> Chunk:
+        plain, codes = super().chunk(batch, responses=responses, weighted=weighted), self.codes(batch)
+        plain.recode(self.coding.levels)
+        for each in codes:
+            if len(each) and each.min() < 0:
+                plain.keep &= each >= 0
+        columns = with_absorbed(plain, codes, self.effects.sizes).combine(
+            self._recipe, self.effects.exponent, halves
+        )
+        if self.effects.exponent is not None:
+            columns = np.ldexp(columns, self.units()[:, None])
+        feeds = (
+            [(columns[0].T, None, EXACT)]
+            if halves == 1
+            else [(hi, lo, EXACT) for hi, lo in zip(*columns, strict=True)]
+        )
+        return Chunk(self._dense, feeds, plain.keep, plain.weights, (), plain.levels, plain.unseen)  # type: ignore[arg-type]
+
+    def outside(self, batch: Batch) -> Mask:
+        """Rows with a level that was not fitted, or with levels that the fitted rows do not connect."""
+        outside = super().outside(batch)
+        if not batch.attached and (null := self.effects.null_vector()):
+            outside |= (
+                np.abs(sum(entries[codes] for entries, codes in zip(null, self.codes(batch), strict=True)))
+                > _NOT_ZERO
+            )
+        return outside
+
+    def known_part(self, batch: Batch) -> Floats:
+        effects = sum(
+            values.hi[-1, codes] for values, codes in zip(self.effects.values, self.codes(batch), strict=True)
+        )
+        total = np.ldexp(self.effects.centres[-1] + effects, np.atleast_1d(self.units())[-1])
+        offsets = super().known_part(batch)
+        return np.where(self.outside(batch), np.nan, total if offsets is None else total + offsets)
+
+    def known_leverage(self, batch: Batch) -> Floats:
+        assert self.effects.totals is not None
+        leverage: Floats = 1 / self.effects.totals[self.codes(batch)[0]]
+        return leverage
+
+
+def slopes_coding(design: Design, levels: tuple[Levels, ...]) -> Coding:
+    return Coding(design, levels, [term for term in design.formula.terms if term])
+
+
+class WithinCoding(Coding):
+    """The model's own names and terms, for moments and chunks in which its columns are already written out."""
+
+    def __init__(self, design: WithinDesign, terms: Sequence[Term] | None = None) -> None:
+        super().__init__(
+            design,
+            design.coding.levels,
+            [coded.term for coded in design.coding.terms] if terms is None else terms,
+        )
+        spans = {coded.term: range(coded.span.start, coded.span.stop) for coded in design.coding.terms}
+        self._picks = [1 + k for coded in self.terms for k in spans[coded.term]] + [design.coding.width + 1]
+
+    def system(self, moments: Moments, *, shifted: bool = True) -> System:
+        gram, picks = moments.tables[0, 0], self._picks
+        exponent = None if moments.exponent is None else moments.exponent[[*picks, -1]]
+        no_anchors = np.zeros(0, np.int64)
+        return System(
+            gram[np.ix_(picks, picks)],
+            self.width,
+            np.zeros(len(picks)),
+            no_anchors,
+            moments.noise[picks],
+            gram.hi[0, 0],
+            exponent,
+        )
+
+    def on_raw(self, combinations: Doubles) -> Floats:
+        return np.insert(stacked(combinations), 0, 0.0, 2).copy()
+
+
+@dataclass
+class _Pairs:
+    """The distinct pairs of a level and a cluster; none at all once a level has been seen in two clusters."""
+
+    keys: Keys
+    nested: bool = True
+
+    def __post_init__(self) -> None:
+        if not self.nested or len(factorise(self.keys.columns[0])[1]) < len(self.keys):
+            self.keys, self.nested = self.keys[:0], False
+
+    def __add__(self, other: "_Pairs") -> "_Pairs":
+        return _Pairs(self.keys.union(other.keys)[0], self.nested and other.nested)
+
+
+def _is_nested(design: WithinDesign, factor: int, source: Source, cluster: str) -> bool:
+    def pairs(batch: Batch) -> _Pairs:
+        codes = design.codes(batch)[factor]
+        # Most factors that are not nested show it in their first few rows.
+        for rows in slice(4096), slice(None):
+            left_out = ~(design.present(batch)[rows] if not batch.attached else codes[rows] >= 0)
+            found = _Pairs(Keys.of([Numbers(codes[rows], left_out), taken(batch[cluster], rows)])[1])
+            if not found.nested:
+                break
+        return found
+
+    names = list(dict.fromkeys([*design.names, cluster]))
+    return source.reduce(names, lambda batch: Pile([pairs(batch)]), Pile.__add__, 2**19).total().nested
+
+
+@dataclass(eq=False)
+class AbsorbedModel(Model):
+    """`moments` and `rank` are of the columns within the effects."""
+
+    design: WithinDesign
+    #: The response's sum of squares about its mean, in the effects' units.
+    overall_squares: float = 0.0
+
+    @staticmethod
+    def of(design: WithinDesign, moments: Moments, overall_squares: float) -> "AbsorbedModel":
+        noise = design.noise.copy()
+        noise[:, 1] = np.ldexp(noise[:, 1], -moments.exponents[:-1])
+        moments, coding = (
+            replace(moments, noise=noise, levels=tuple(design.coding.levels)),
+            WithinCoding(design),
+        )
+        return AbsorbedModel(design, moments, coding, solve(coding.system(moments)), False, overall_squares)
+
+    @lazy
+    def df_resid(self) -> int:
+        return max(self.nobs - self.rank - self.design.effects.parameters(), 0)
+
+    @property
+    def df_model(self) -> int:
+        return self.rank
+
+    @lazy
+    def total_squares(self) -> Doubles:
+        return self.moments.tables[0, 0][-1, -1]
+
+    @property
+    def absorbed(self) -> dict[str, int]:
+        return dict(zip(factor_names(self.design), self.design.effects.sizes, strict=True))
+
+    def counted_parameters(self, source: Source, clusters: Sequence[str]) -> int:
+        """As in fixest, a factor that is nested in a cluster column is not counted."""
+        nested = [
+            any(name in columns for name in clusters)
+            or any(_is_nested(self.design, f, source, name) for name in clusters)
+            for f, columns in enumerate(key_columns(self.design))
+        ]
+        return self.rank + self.design.effects.parameters(
+            [f for f, inside in enumerate(nested) if not inside]
+        )
+
+    @property
+    def within_share(self) -> float:
+        return float(explained_share(self.total_squares, self.solution))
+
+    @property
+    def explained_share(self) -> float:
+        exponent, own = self.design.effects.exponent, self.moments.exponents
+        change = (0 if exponent is None else 2 * exponent[-2] + exponent[-1]) - 2 * own[-2] - own[-1]
+        return float(explained_share(Doubles(np.ldexp(self.overall_squares, change)), self.solution))
+
+    def effect_columns(self) -> dict[str, Any]:
+        """Each level's effect on the response. The largest factor's effects hold the constant."""
+        effects, units = self.design.effects, np.broadcast_to(self.design.units(), self.coding.width + 1)
+        own = self.solution.exponents
+        mix = self.solution.rows[-1].scaled(units - own[:-1] + own[-2])
+        columns: dict[str, list[Any]] = {"factor": [], "level": [], "effect": []}
+        for f, (name, keys, values) in enumerate(
+            zip(factor_names(self.design), effects.keys, effects.values, strict=True)
+        ):
+            order = keys.order()
+            values = values + effects.centres[:, None] if f == by_size(effects.sizes)[0] else values
+            columns["factor"].append(np.full(len(keys), name, object))
+            columns["level"].append(keys[order].names())
+            columns["effect"].append((values.T @ mix[:, None]).hi[order, 0])
+        return {name: np.concatenate(parts) for name, parts in columns.items()}

@@ -1,0 +1,280 @@
+"""fit, predict, update and explain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+import betahat as bh
+from betahat.cli import options
+from betahat.cli.output import announce_compiling, refuse_overwriting, say, write_table, write_text
+from betahat.errors import UsageError, quoted
+
+_DATA = click.argument("data", nargs=-1, required=True)
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(bh.__version__, prog_name="betahat")
+def betahat() -> None:
+    """Ordinary least squares.
+
+    \b
+    betahat fit penguins.csv "body_mass_g ~ flipper_length_mm + species"
+
+    DATA is one or more files or globs (CSV, Parquet, Arrow, JSON Lines, spreadsheets), or - for standard input.
+    """
+
+
+def _start(
+    data: tuple[str, ...], flags: dict[str, Any], outputs: list[str | None], *inputs: str
+) -> "bh.File":
+    file = options.take_file(data, flags)
+    refuse_overwriting(outputs, [*options.files_named(file), *inputs])
+    announce_compiling()
+    return file
+
+
+def _formula(data: tuple[str, ...], formula: str) -> str:
+    if "~" not in formula and any("~" in each[1:] or each == "~" for each in data):
+        raise UsageError('Put the formula last, and in quotes: betahat fit data.csv "y ~ x".')
+    return formula
+
+
+@betahat.command()
+@_DATA
+@click.argument("formula")
+@options.model_flags
+@options.vcov_flags
+@click.option(
+    "--singletons",
+    type=click.Choice(["drop", "keep"]),
+    default="drop",
+    help="Rows alone in an absorbed level.",
+)
+@click.option("--by", multiple=True, metavar="COLUMN", help="One fit for each group; repeatable.")
+@click.option("--window", metavar="SIZE", help="Rolling fits: rows, a span such as 90d, or expanding.")
+@click.option("--min-rows", type=int, metavar="N", help="Fit any window with this many usable rows.")
+@options.level_flag
+@click.option("--check", is_flag=True, help="Also test the assumptions.")
+@click.option("--anova", is_flag=True, help="Also give the analysis of variance.")
+@click.option("--anova-type", type=click.IntRange(1, 3), metavar="1|2|3", help="Its type; 2 by default.")
+@click.option("--json", "form", flag_value="json", help="Write JSON instead of the summary.")
+@click.option("--csv", "--tidy", "form", flag_value="csv", help="Write the coefficients as CSV.")
+@options.output_flag("Write the result here instead of to stdout.")
+@click.option("--save", metavar="FILE", help="Save the model, for predict and update.")
+@click.option("--report", metavar="FILE", help="Write a self-contained HTML page.")
+@click.option("--effects", metavar="FILE", help="Write the absorbed effects as CSV.")
+@click.option("--plot", metavar="FILE", help="Draw the fit, or rolling coefficients, as PNG, SVG or PDF.")
+@options.file_flags
+def fit(
+    data: tuple[str, ...], formula: str, level: float, form: str | None, output: str | None, **flags: Any
+) -> None:
+    """Fit FORMULA, such as "y ~ x + group", to DATA."""
+    extras = {name: flags.pop(name) for name in ("save", "report", "effects", "plot")}
+    check, anova = flags["check"], flags["anova_type"] or 2 * flags["anova"]
+    formula, file = _formula(data, formula), _start(data, flags, [output, *extras.values()])
+    form = form or next(
+        (kind for kind in ("json", "csv") if (output or "").lower().endswith(f".{kind}")), None
+    )
+    if form == "csv" and (check or anova):
+        raise UsageError(
+            "--check and --anova have tables of their own, which one CSV cannot hold. Use --json."
+        )
+    result = _fitted(formula, file, flags, replay=bool(check or extras["report"] or extras["plot"]))
+    if isinstance(result, bh.Fit):
+        text = None if form == "csv" else _described(result, level, form, check, anova)
+        _write_extras(result, extras)
+        _write_one(result, text, level, output)
+        return
+    wanted = [name for name, value in {**extras, "check": check, "anova": anova}.items() if value]
+    if unmet := [name for name in wanted if name != "plot" or not hasattr(result, "predicted")]:
+        raise UsageError(
+            f"--{unmet[0]} needs a single fit. Leave it out, or leave out --by, --window and further responses."
+        )
+    _write_extras(result, extras)
+    _write_many(result, level, form, output)
+
+
+def _fitted(formula: str, file: "bh.File", flags: dict[str, Any], *, replay: bool = False) -> Any:
+    by, window, min_rows = list(flags.pop("by", ())), flags.pop("window", None), flags.pop("min_rows", None)
+    time = flags["time"] if window else None
+    vcov = options.take_vcov({**flags, "time": None} if window else flags) if "vcov" in flags else "iid"
+    shared = {
+        name: flags[name]
+        for name in ("weights", "freq", "offset", "missing", "aliased", "threads", "progress")
+    }
+    if min_rows is not None and not window:
+        raise UsageError("--min-rows belongs to rolling fits. Add --window, or leave it out.")
+    if flags["exact"] and (by or window):
+        raise UsageError("--exact needs a single fit. Leave it out, or leave out --by and --window.")
+    if window:
+        size = (
+            None
+            if window == "expanding"
+            else int(window)
+            if window.isascii() and window.isdigit() and len(window) < 19
+            else window
+        )
+        robust = {} if vcov == "iid" else {"vcov": vcov}
+        return bh.ols_rolling(
+            formula, file, size, time=time, by=by or None, min_rows=min_rows, **shared, **robust
+        )
+    if by:
+        return bh.ols_by(formula, file, by, vcov=vcov, **shared)
+    from betahat.sources.opening import Replayed
+
+    data = Replayed(file) if replay else file
+    return bh.ols(
+        formula, data, vcov=vcov, singletons=flags.get("singletons", "drop"), exact=flags["exact"], **shared
+    )
+
+
+def _described(fit: "bh.Fit", level: float, form: str | None, check: bool = False, anova: int = 0) -> str:
+    from betahat.report.tables import as_json, records
+
+    if form == "json":
+        more = {} if fit.rational is None else {"exact": fit.rational.as_plain()}
+        if check:
+            from betahat.inference.checks import check_columns
+
+            more["checks"] = records(check_columns(fit))
+        if anova:
+            from betahat.inference.anova import anova_columns
+
+            more["anova"] = records(anova_columns(fit, anova))
+        return as_json(fit, level, **more)
+    blocks = list(fit.summary(level).blocks)
+    if check or anova:
+        from betahat.report.checks import anova_blocks, check_blocks
+
+        blocks += [*(anova_blocks(fit, anova) if anova else ()), *(check_blocks(fit) if check else ())]
+    from betahat.report.text import as_text
+
+    return as_text(blocks)
+
+
+def _write_extras(result: Any, extras: dict[str, str | None]) -> None:
+    if extras["effects"]:
+        write_table([result.effects().to_dict()], extras["effects"])
+    if path := extras["plot"]:
+        from betahat.atomic import replacing
+
+        kind = path.rpartition(".")[2].lower()
+        if kind not in ("png", "svg", "pdf"):
+            raise UsageError(f"--plot {quoted(path)} must end in .png, .svg or .pdf.")
+        figure = result.plot()
+        with replacing(path) as file:
+            figure.savefig(file, format=kind)
+    if extras["report"]:
+        result.report(extras["report"])
+    if extras["save"]:
+        result.save(extras["save"])
+
+
+def _write_one(fit: "bh.Fit", text: str | None, level: float, output: str | None) -> None:
+    if text is not None:
+        write_text(text, output)
+        return
+    from betahat.report.tables import tidy
+
+    write_table([tidy(fit, level)], output)
+    dropped = [f"{count:,} dropped with {reason}." for reason, count in fit.dropped.items()]
+    _say_notes([*dropped, *fit.notes])
+
+
+def _write_many(fits: "bh.Fits", level: float, form: str | None, output: str | None) -> None:
+    from betahat.report.tables import records, strict_json
+
+    if form == "json":
+        tables = {"fits": records(fits.glance_columns()), "coefficients": records(fits.tidy_columns(level))}
+        write_text(
+            strict_json({"formula": fits.formula, **tables, "dropped": fits.dropped, "notes": fits.notes}),
+            output,
+        )
+    else:
+        write_table(fits.tidy_parts(level), output)
+        _say_notes(fits.notes)
+
+
+def _say_notes(notes: list[str]) -> None:
+    for note in notes:
+        say(f"Note: {note}")
+
+
+@betahat.command()
+@click.argument("model")
+@_DATA
+@click.option(
+    "--interval",
+    type=click.Choice(["confidence", "prediction"]),
+    is_flag=False,
+    flag_value="prediction",
+    help="Add se, low and high; prediction by default.",
+)
+@options.level_flag
+@click.option("--weights", metavar="COLUMN", help="The new rows' weights, for a prediction interval.")
+@click.option("--keep", multiple=True, metavar="COLUMN", help="Copy this column to the output; repeatable.")
+@options.output_flag("Write the CSV here instead of to stdout.")
+@options.file_flags
+def predict(
+    model: str, data: tuple[str, ...], interval: str | None, level: float, output: str | None, **flags: Any
+) -> None:
+    """Predict from a saved MODEL: one row of CSV for each row of DATA."""
+    file = _start(data, flags, [output], model)
+    from betahat.inference.prediction import predictions, prepare
+
+    keep = flags["keep"]
+    predictor, source = prepare(
+        bh.load(model), file, interval, level, flags["weights"], None, flags["progress"], keep
+    )
+
+    def parts() -> Iterator[dict[str, Any]]:
+        for table, kept in predictions(predictor, source):
+            outputs = {
+                f".{name}" if name in keep else name: row
+                for name, row in zip(predictor.outputs, table, strict=True)
+            }
+            yield {**kept, **outputs}
+
+    write_table(parts(), output)
+    _say_notes(list(source.notes))
+
+
+@betahat.command()
+@click.argument("model")
+@_DATA
+@options.level_flag
+@click.option("--json", "form", flag_value="json", help="Write JSON instead of the summary.")
+@click.option("--csv", "--tidy", "form", flag_value="csv", help="Write the coefficients as CSV.")
+@click.option(
+    "--save", "-o", "--output", metavar="FILE", help="Save the result here, and leave MODEL as it is."
+)
+@options.file_flags
+def update(
+    model: str, data: tuple[str, ...], level: float, form: str | None, save: str | None, **flags: Any
+) -> None:
+    """Add the rows of DATA to a saved MODEL, which is replaced."""
+    file = _start(data, flags, [save or model])
+    fit = bh.load(model).update(file, progress=flags["progress"])
+    text = None if form == "csv" else _described(fit, level, form)
+    fit.save(save or model)
+    say(f"Saved {quoted(save or model)}, which now holds {fit.nobs:,} rows.")
+    _write_one(fit, text, level, None)
+
+
+@betahat.command()
+@_DATA
+@click.argument("formula")
+@options.model_flags
+@click.option("--markdown", "form", flag_value="markdown", help="Write Markdown.")
+@click.option("--latex", "form", flag_value="latex", help="Write LaTeX.")
+@click.option("--html", "form", flag_value="html", help="Write HTML.")
+@options.output_flag("Write the result here instead of to stdout.")
+@options.file_flags
+def explain(data: tuple[str, ...], formula: str, form: str | None, output: str | None, **flags: Any) -> None:
+    """Derive the fit of FORMULA to DATA, step by step."""
+    fit = _fitted(_formula(data, formula), _start(data, flags, [output]), flags, replay=True)
+    form = form or {"md": "markdown", "tex": "latex", "html": "html"}.get(
+        (output or "").rpartition(".")[2].lower(), "text"
+    )
+    write_text(getattr(fit.explain(), form)(), output)

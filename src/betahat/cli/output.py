@@ -1,0 +1,103 @@
+"""Where the command's messages and tables go."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache
+from typing import IO, Any
+
+from betahat.atomic import replacing
+from betahat.errors import UsageError, quoted
+from betahat.report.text import printable
+from betahat.tables import make_table
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr, flush=True)
+
+
+@cache
+def _say_compiling() -> None:
+    say("Compiling kernels for this machine. This happens once and takes a few seconds.")
+
+
+def announce_compiling() -> None:
+    from betahat.kernels.jit import on_compile
+
+    on_compile.append(_say_compiling)
+
+
+def refuse_overwriting(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
+    """Checked before any work is done."""
+    named = [os.path.realpath(path) for path in outputs if path not in (None, "-") and path]
+    for path in named:
+        if named.count(path) > 1 or any(
+            os.path.exists(path) and os.path.exists(each) and os.path.samefile(path, each) for each in inputs
+        ):
+            raise UsageError(
+                f"{quoted(path)} would be overwritten, but this command also reads or writes it. Choose another name."
+            )
+        if not os.path.isdir(os.path.dirname(path)) or os.path.isdir(path):
+            raise UsageError(
+                f"Cannot write {quoted(path)}: it is a folder, or its folder does not exist. Choose another path."
+            )
+
+
+@contextmanager
+def opened(path: str | None) -> Iterator[IO[bytes]]:
+    if path is None or path == "-":
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+    else:
+        with replacing(path) as file:
+            yield file
+
+
+def write_text(text: str, path: str | None) -> None:
+    if path is None or path == "-":
+        print(text, flush=True)
+    else:
+        with replacing(path) as file:
+            file.write(text.encode(errors="backslashreplace") + b"\n")
+
+
+def write_table(parts: Iterable[Mapping[str, Any]], path: str | None) -> None:
+    """As CSV, part by part; with tabs if the name ends in .tsv."""
+    import polars as pl
+
+    suffix = os.path.splitext(path or "")[1].lower()
+    if suffix in (
+        ".parquet",
+        ".arrow",
+        ".feather",
+        ".xlsx",
+        ".xls",
+        ".ods",
+        ".json",
+        ".jsonl",
+        ".gz",
+        ".zst",
+    ):
+        raise UsageError(
+            f"Tables are written as plain CSV, which {quoted(path)} would not suggest. End the name in .csv or .tsv."
+        )
+    with opened(path) as file:
+        for number, columns in enumerate(parts):
+            table = make_table(columns, pandas=False)
+            table.columns = _inert(pl.Series(table.columns)).to_list()
+            table = table.with_columns(_inert(column) for column in table if column.dtype == pl.String)
+            for start in range(0, table.height or 1, 2**16):
+                part = table.slice(start, 2**16)
+                file.write(
+                    part.write_csv(
+                        include_header=not number + start, separator="\t" if suffix == ".tsv" else ","
+                    ).encode()
+                )
+
+
+def _inert(text: Any) -> Any:
+    """Text that neither a spreadsheet will run as a formula nor a terminal obey."""
+    return text.str.replace_all(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd").str.replace(
+        r"^(\s*[=+\-@])", "'$1"
+    )

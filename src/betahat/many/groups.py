@@ -1,0 +1,122 @@
+"""One fit for each group."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Integers
+from betahat.design.coding import Coding, coding_of
+from betahat.design.design import Design
+from betahat.errors import UnknownKeyError, quoted, suggestion
+from betahat.estimates import Origin
+from betahat.fit import Fit
+from betahat.fitting import finished
+from betahat.group_moments import (
+    LOG_WEIGHTS,
+    NOBS,
+    ROWS,
+    USED,
+    Grouped,
+    along_groups,
+    group_moments,
+    with_local_shifts,
+)
+from betahat.lazy import lazy
+from betahat.many.fits import Fits
+from betahat.many.results import Results
+from betahat.model import refuse_empty, solved, total_squares
+from betahat.moments import Tally
+from betahat.solution import solve
+from betahat.sources.base import Source
+from betahat.sources.selection import FilteredSource
+from betahat.threads import ordered_map
+
+
+class GroupFits(Fits):
+    noun = "group"
+
+    def __init__(
+        self, grouped: Grouped, order: Integers, by: list[str], source: Source, vcov: Any, *common: Any
+    ) -> None:
+        super().__init__(*common)
+        self._grouped, self._order, self._by, self._source, self._vcov = grouped, order, by, source, vcov
+
+    def key_columns(self) -> dict[str, Array]:
+        return dict(zip(self._by, self._grouped.keys[self._order].columns, strict=True))
+
+    @lazy
+    def keys(self) -> list[Any]:
+        """In sorted order: values, or tuples of them where there are several key columns."""
+        columns = [
+            list(column) if column.dtype.kind == "M" else column.tolist()
+            for column in self.key_columns().values()
+        ]
+        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+    @lazy
+    def _positions(self) -> dict[Any, int]:
+        return {self._comparable(key): k for k, key in enumerate(self.keys)}
+
+    def _comparable(self, key: Any) -> tuple[Any, ...]:
+        parts = zip(key if isinstance(key, tuple) else (key,), self._grouped.keys.columns, strict=True)
+        return tuple(
+            np.array(part).astype(column.dtype).item() if column.dtype.kind == "M" else part
+            for part, column in parts
+        )
+
+    def __getitem__(self, key: Any) -> Fit:
+        try:
+            group = self._order[self._positions[self._comparable(key)]]
+        except (KeyError, TypeError, ValueError):
+            raise UnknownKeyError(
+                f"There is no group {quoted(key)}. {suggestion(key, self.keys[:1000], 'groups')}"
+            ) from None
+        counts, own = self._grouped.counts[group], self._grouped.keys[group : group + 1]
+        rows, used = int(counts[ROWS]), int(counts[USED])
+        dropped = {"a missing value or a zero weight": rows - used} if rows > used else {}
+        tally = Tally(rows, used, int(counts[NOBS]), float(counts[LOG_WEIGHTS]), dropped)
+        moments = replace(
+            along_groups(self._grouped.moments, lambda half: half[group]),
+            layout=self._design.layout,
+            tally=tally,
+        )
+        source = FilteredSource(
+            self._source, self._by, lambda batch: own.codes([batch[name] for name in self._by]) == 0
+        )
+        return finished(solved(self._design, moments), source, self._vcov, self._origin)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_source": Source.absent()}
+
+
+def blocks(groups: int, coding: Coding) -> Iterator[slice]:
+    """Few enough groups at a time that their matrices stay in cache."""
+    step = max(2**17 // (coding.width + 1) ** 2, 1)
+    return (slice(start, start + step) for start in range(0, groups, step))
+
+
+def fit_groups(design: Design, source: Source, by: list[str], vcov: Any, aliased: str) -> GroupFits:
+    grouped = with_local_shifts(group_moments(design, source, by), source, by)
+    refuse_empty(grouped.moments)
+    grouped.moments = grouped.moments.with_levels_in_order()
+    coding, order = coding_of(design, grouped.moments.levels), grouped.keys.order()
+    results, place = Results.empty(len(order), coding.width), np.argsort(order)
+
+    def fit_block(groups: slice) -> None:
+        moments = along_groups(grouped.moments, lambda half: half[groups])
+        solution = solve(coding.system(moments), responses_only=True)
+        nobs = grouped.counts[groups, NOBS].astype(np.int64)
+        results.record(place[groups], solution, total_squares(moments, design.formula.intercept), nobs)
+
+    for _ in ordered_map(fit_block, blocks(len(order), coding), source.threads):
+        pass
+    if vcov != "iid":
+        from betahat.many.group_errors import add_robust_errors
+
+        add_robust_errors(results, grouped, coding, order, source, by, vcov)
+    origin = Origin(source.index is not None, tuple(source.notes), aliased)
+    return GroupFits(
+        grouped, order, by, source, vcov, design, coding.names, results, grouped.moments.tally.dropped, origin
+    )

@@ -1,0 +1,58 @@
+"""The numbers of many fits, as arrays with one row per fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Array, Floats, Integers
+from betahat.kernels.double import Doubles
+from betahat.model import explained_share
+from betahat.solution import Solution
+
+
+@dataclass
+class Results:
+    coef: Floats
+    se: Floats
+    nobs: Integers
+    rank: Integers
+    sigma: Floats
+    r2: Floats
+    #: The degrees of freedom of the t statistics, where they are not the residual ones.
+    df: Floats | None = None
+    #: Reasons that the numbers alone do not show, each with a mask of the fits that it applies to.
+    reasons: tuple[tuple[str, Array], ...] = ()
+
+    @staticmethod
+    def empty(fits: int, terms: int) -> "Results":
+        counts, numbers = np.zeros((2, fits), np.int64), np.empty((2, fits))
+        return Results(
+            np.empty((fits, terms)), np.empty((fits, terms)), counts[0], counts[1], numbers[0], numbers[1]
+        )
+
+    def record(
+        self, fits: Any, solution: Solution, total: Doubles, nobs: Any, *, only_identified: bool = True
+    ) -> None:
+        """Without `only_identified`, just the aliased columns get NaN, as in a single fit."""
+        rank = solution.terms if solution.full_rank else np.count_nonzero(solution.pivots, -1)
+        df = np.broadcast_to(nobs - rank, total.shape)
+        coef, se = solution.estimates(), solution.standard_errors(df)
+        if only_identified and not solution.full_rank:
+            coef, se = (np.where(solution.identified, values, np.nan) for values in (coef, se))
+        self.coef[fits], self.se[fits], self.nobs[fits], self.rank[fits] = coef, se, nobs, rank
+        self.sigma[fits] = np.sqrt(solution.variance(df)) * solution.residual_unit
+        self.r2[fits] = explained_share(total, solution)
+
+    def why(self) -> list[tuple[str, Array]]:
+        """Why fits have NaN among their numbers. The first reason that applies to a fit is its own."""
+        terms = self.coef.shape[1]
+        return [
+            *self.reasons[:1],
+            ("no usable rows", self.nobs == 0),
+            ("too few rows for the coefficients", self.nobs < terms),
+            ("dependent columns, or a level with no rows", self.rank < terms),
+            ("no residual degrees of freedom", self.nobs == self.rank),
+            ("an exact fit, so no t or p", self.sigma == 0),
+            *self.reasons[1:],
+        ]

@@ -1,0 +1,213 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_like_r, quietly, r_case, r_case_names
+
+import betahat as bh
+from betahat.absorb import projection
+
+
+def workers(count=60, firms=12, years=5, seed=0, moving=0.3, reach=None):
+    rng = np.random.default_rng(seed)
+    steps = rng.integers(-(reach or firms), (reach or firms) + 1, (count, years)) * (
+        rng.random((count, years)) < moving
+    )
+    firm = (rng.integers(0, firms, (count, 1)) + steps.cumsum(1)).ravel()
+    rows = count * years
+    data = pd.DataFrame(
+        {"worker": np.repeat(np.arange(count), years), "year": np.tile(np.arange(years), count)}
+    )
+    data["firm"] = [f"f{k}" for k in (np.clip(firm, 0, firms - 1) if reach else firm % firms)]
+    data = data.assign(
+        x=rng.normal(size=rows) + firm / firms, z=rng.normal(size=rows), w=rng.uniform(0.5, 2, rows)
+    )
+    data = data.assign(
+        f=rng.choice(list("abc"), rows), k=rng.integers(1, 3, rows), c=rng.integers(0, 15, rows)
+    )
+    return data.assign(y=data.x + np.sin(data.worker) + np.cos(firm) + rng.normal(size=rows)).sample(
+        frac=0.9, random_state=seed
+    )
+
+
+def with_dummies(formula, data, **options):
+    slopes, absorbed = formula.split(" | ")
+    dummies = " + ".join(":".join(f"C({name})" for name in term.split(":")) for term in absorbed.split(" + "))
+    response, terms = slopes.split(" ~ ")
+    return quietly(bh.ols, f"{response} ~ {dummies} + {terms}", data, **options)
+
+
+def assert_same(fit, dummies):
+    places = [dummies.position(name) for name in fit.names]
+    np.testing.assert_allclose([fit.coef, fit.se], [dummies.coef[places], dummies.se[places]], rtol=1e-9)
+    np.testing.assert_allclose(fit.resid, dummies.resid, atol=1e-8 * dummies.sigma)
+    np.testing.assert_allclose(fit.fitted, dummies.fitted, atol=1e-8 * dummies.sigma, rtol=1e-12)
+    assert (fit.nobs, fit.df_resid, fit.rank) == (dummies.nobs, dummies.df_resid, dummies.rank)
+    np.testing.assert_allclose(
+        [fit.r2, fit.adj_r2, fit.aic], [dummies.r2, dummies.adj_r2, dummies.aic], rtol=1e-9
+    )
+
+
+@pytest.mark.parametrize("name", r_case_names(lambda case: case["options"].get("absorb")))
+def test_equals_fixest(name):
+    case, data = r_case(name)
+    options = case["options"]
+    formula = f"{case['formula']} | {' + '.join(options['absorb'])}"
+    given = {"weights": options.get("weights"), "singletons": options["singletons"]}
+    fit = quietly(bh.ols, formula, data, **given)
+    assert [fit.position(name) for name in fit.aliased] == [
+        case["terms"].index(t) for t in case.get("aliased", [])
+    ]
+    assert np.flatnonzero(np.isnan(fit.resid)).tolist() == case.get("dropped_rows", [])
+    for key in "nobs", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "within_r2":
+        assert_like_r(getattr(fit, key), case["fit"][key])
+    assert (
+        pd.Series(fit.effects()["factor"]).value_counts()[options["absorb"]].tolist()
+        == case["fit"]["n_levels"]
+    )
+    assert_like_r(fit.coef, case["coef"]["estimate"])
+    assert_like_r(fit.se, case["coef"]["se"])
+    for expected in case["robust"]:
+        nested = "count" if options["ssc"]["K.fixef"] == "full" else "omit"
+        vcov = bh.Cluster(*expected["cluster"], nested=nested) if "cluster" in expected else expected["type"]
+        robust = quietly(bh.ols, formula, data, vcov=vcov, **given)
+        assert_like_r(robust.se, expected["se"])
+        assert_like_r(robust.p, expected["p"], floor=0)
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "firm:year", "worker + firm", "year + firm + worker"])
+@pytest.mark.parametrize("terms", ["x + z", "x * f + offset(z)", "poly(x, 2) + C(f, contr.sum)"])
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "freq": "k"}])
+def test_equals_dummies(absorbed, terms, options, tmp_path):
+    data = workers()
+    data.loc[data.index[::19], "z"] = np.nan
+    data.to_csv(tmp_path / "a.csv", index=False)
+    formula = f"y ~ {terms} | {absorbed}"
+    if ":" in absorbed:
+        data["cell"] = data.firm + data.year.astype(str)
+    dummies = with_dummies(formula.replace("firm:year", "cell"), data, **options)
+    for source in data, tmp_path / "a.csv", [data[k : k + 50] for k in range(0, len(data), 50)]:
+        assert_same(bh.ols(formula, source, singletons="keep", **options), dummies)
+
+
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([0.02, 0.1, 0.9]),
+    st.sampled_from([1, None]),
+    st.sampled_from([1e-150, 1, 1e150]),
+)
+def test_any_graph_and_any_units(seed, moving, reach, unit):
+    data = workers(80, 40, 3, seed, moving, reach)
+    data["x"] *= unit
+    assert_same(
+        bh.ols("y ~ x + z | worker + firm", data, singletons="keep"),
+        with_dummies("y ~ x + z | worker + firm", data),
+    )
+
+
+def test_the_library_takes_over_and_failure_is_an_error(monkeypatch):
+    data, formula = workers(200, 60, 4, moving=0.1, reach=2), "y ~ x + z | worker + firm + year"
+    monkeypatch.setattr(projection, "_MOST_ITERATIONS", 1)
+    fit = bh.ols(formula, data, weights="w", singletons="keep")
+    assert_same(fit, with_dummies(formula, data, weights="w"))
+    np.testing.assert_allclose(fit.predict(data), fit.fitted)
+    monkeypatch.setattr(projection, "_MOST_LIBRARY_ITERATIONS", 1)
+    with pytest.raises(bh.DataError, match="did not converge"):
+        bh.ols(formula, data)
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "worker + firm"])
+def test_singletons_are_dropped_repeatedly(absorbed):
+    data = workers(80, 60, 2, moving=0.5)
+    left = data
+    while (
+        lone := np.any([left.groupby(name).y.transform("size") == 1 for name in absorbed.split(" + ")], 0)
+    ).any():
+        left = left[~lone]
+    data.loc[data.index.difference(left.index)[0], "f"] = "only in a singleton"
+    formula = f"y ~ bs(x, df=4) + f | {absorbed}"
+    fit, clean = bh.ols(formula, data), bh.ols(formula, left)
+    assert fit.dropped == {"a singleton level": len(data) - len(left)} and "singleton" in str(fit)
+    np.testing.assert_allclose([fit.coef, fit.se], [clean.coef, clean.se], rtol=1e-9)
+    np.testing.assert_allclose(
+        [fit.r2, fit.within_r2, fit.loglik], [clean.r2, clean.within_r2, clean.loglik], rtol=1e-9
+    )
+    assert np.isnan(fit.fitted).tolist() == (~data.index.isin(left.index)).tolist()
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "worker + firm + year"])
+@pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
+def test_what_the_factors_explain_is_aliased(absorbed, unit):
+    data = workers(moving=0.05, reach=1)
+    data["age"] = unit * (
+        np.sqrt(data.worker + 0.1) + ("year" in absorbed) * (data.year / 3 + data.firm.str.len() / 7)
+    )
+    data["sum"] = data.x + data.z + data.age / unit
+    with pytest.warns(bh.BetahatWarning, match="age.*absorbed"):
+        fit = bh.ols(f"y ~ age + x + z + sum | {absorbed}", data)
+    assert fit.aliased == ["age", "sum"]
+    np.testing.assert_allclose(fit.coef[1:3], bh.ols(f"y ~ x + z | {absorbed}", data).coef, rtol=1e-9)
+
+
+def test_effects_that_dwarf_the_noise():
+    data = workers(moving=0.05, reach=1)
+    data["y"] += 1e6 * np.sin(data.firm.str[1:].astype(int))
+    data["x"] += 1.7e9 + 1e5 * data.worker
+    assert_same(
+        bh.ols("y ~ x | worker + firm", data, singletons="keep"), with_dummies("y ~ x | worker + firm", data)
+    )
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "worker + firm", "worker + firm + year"])
+def test_effects_predictions_and_saving(absorbed, tmp_path):
+    data = pd.concat(
+        [workers(), workers(seed=1).assign(worker=lambda d: d.worker + 100, firm=lambda d: "g" + d.firm)]
+    )
+    fit = bh.ols(f"y ~ x + f | {absorbed}", data, vcov=bh.Cluster("c"), singletons="keep")
+    effects = fit.effects().set_index(["factor", "level"]).effect
+    total = sum(effects[name][data[name].astype(str)].to_numpy() for name in absorbed.split(" + "))
+    slopes = np.column_stack([data.x, data.f == "b", data.f == "c"]) @ fit.coef
+    np.testing.assert_allclose(total + slopes, fit.fitted, atol=1e-12)
+    new = pd.DataFrame({"x": 1.0, "f": "b", "worker": [0, 999, 0], "firm": ["f3", "f3", "gf3"], "year": 1})
+    expected = quietly(with_dummies(f"y ~ x + f | {absorbed}", data).predict, new[::2])
+    fit.save(tmp_path / "m.json")
+    for each in fit, bh.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(fit)):
+        with pytest.warns(bh.BetahatWarning, match="not estimable"):
+            predicted = each.predict(new)
+        np.testing.assert_allclose(predicted, [expected[0], np.nan, expected[1]], rtol=1e-8)
+        assert str(each) == str(fit) and each.effects().equals(fit.effects())
+        np.testing.assert_array_equal(each.with_data(data).resid, fit.resid)
+    assert np.isnan(expected[1]) == ("firm" in absorbed)
+
+
+def test_only_effects():
+    data = workers()
+    fit = bh.ols("y ~ 1 | worker + firm", data, singletons="keep")
+    assert_same(fit, with_dummies("y ~ 1 | worker + firm", data))
+    assert "worker" in str(fit)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: bh.ols("y ~ x | worker", d).predict(d, "confidence"), "interval"),
+        (lambda d: bh.ols("y ~ x | worker", d).hat_matrix(), "hat_matrix"),
+        (lambda d: bh.ols("y ~ x | worker", d).update(d), "Absorbed"),
+        (lambda d: bh.ols("y ~ x | worker + firm", d, vcov="HC3"), "HC3"),
+        (lambda d: bh.ols("y ~ x | worker", d, vcov=bh.Cluster("c", kind="CR2")), "CR2"),
+        (lambda d: bh.ols("y + z ~ x | worker", d), "Several responses"),
+        (lambda d: bh.ols("y ~ 0 + x | worker", d), "intercept"),
+        (lambda d: bh.ols("y ~ x | firm^year", d), "region:year"),
+        (lambda d: bh.ols("y ~ x | z", d), "singleton"),
+        (lambda d: bh.ols("y ~ x | z + firm", d), "singleton"),
+        (lambda d: bh.ols("y ~ x | worker + firm", d.assign(x=np.nan)), "nothing to fit"),
+        (lambda d: bh.ols("y ~ log(x) | worker + firm", d), r"log\(x\)"),
+        (lambda d: bh.ols("y ~ x", d).effects(), "no absorbed"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        call(workers())

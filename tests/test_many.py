@@ -1,0 +1,250 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import assert_like_r, digits, exact_ols, quietly, r_case, trap
+
+import betahat as bh
+
+
+def panel(rows=600, groups=7, seed=0):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({name: rng.normal(size=rows) for name in ("x", "z", "y", "u")})
+    data["y"] += data.x
+    return data.assign(
+        g=rng.integers(0, groups, rows),
+        h=rng.choice(["a", "b"], rows),
+        f=rng.choice(["p", "q", "r"], rows),
+        w=rng.uniform(0.5, 2, rows),
+        k=rng.integers(0, 4, rows),
+        c=rng.integers(0, 9, rows),
+        t=rng.permutation(rows),
+    )
+
+
+def assert_row_equals(fits, k, fit, least=13):
+    assert fits.nobs[k] == fit.nobs
+    assert digits(fits.coef[k], fit.coef, fit.se) >= least
+    np.testing.assert_allclose(
+        [*fits.se[k], fits.sigma[k], fits.r2[k]], [*fit.se, fit.sigma, fit.r2], rtol=10.0**-least * 10
+    )
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2", "y ~ C(f, contr.sum) + offset(z)"]
+)
+@pytest.mark.parametrize("options", [{}, {"weights": "w", "freq": "k"}])
+@pytest.mark.parametrize("form", ["frame", "pieces", "csv"])
+def test_each_group_equals_its_own_fit(formula, options, form, tmp_path):
+    data = panel()
+    data.loc[::17, "y"] = np.nan
+    data.to_csv(tmp_path / "a.csv", index=False)
+    source = {
+        "frame": data,
+        "pieces": (data[k : k + 37] for k in range(0, 600, 37)),
+        "csv": tmp_path / "a.csv",
+    }[form]
+    fits = bh.ols_by(formula, source, by=["h", "g"], **options)
+    assert fits.keys == [key for key, _ in data.groupby(["h", "g"])]
+    for k, (key, rows) in enumerate(data.groupby(["h", "g"])):
+        alone = bh.ols(formula, rows, **options)
+        assert_row_equals(fits, k, alone)
+        np.testing.assert_allclose([*fits.p[k], fits[key].loglik], [*alone.p, alone.loglik], rtol=1e-11)
+    if form != "pieces":
+        np.testing.assert_allclose(fits[key].resid, alone.resid, atol=1e-13)
+
+
+def test_a_flat_group_leaves_the_others_alone():
+    fits = bh.ols_by("y ~ x", trap("flat_group"), by="g")
+    assert fits.coef[0, 1] == pytest.approx(2.425, rel=1e-15)
+    assert np.isnan(fits.coef[1]).all()
+    assert fits.reasons[0] is None and "dependent" in fits.reasons[1]
+    assert list(fits.tidy().columns[:3]) == ["g", "term", "estimate"] and "NaN in 1 group" in str(fits)
+    with pytest.raises(bh.DataError, match="dependent"):
+        bh.ols_by("y ~ x", trap("flat_group"), by="g", aliased="raise")
+
+
+def test_a_group_without_the_baseline_mislabels_no_contrast():
+    data = panel(groups=2)
+    data = data[(data.g == 0) | (data.f != "p")]
+    fits = bh.ols_by("y ~ x + f", data, by="g")
+    assert np.isnan(fits.coef[1]).tolist() == [True, False, True, True]
+    assert fits.coef[1, 1] == pytest.approx(bh.ols("y ~ x + f", data[data.g == 1]).coef[1], rel=1e-14)
+
+
+def test_small_empty_and_keyless_rows():
+    data = {
+        "g": ["a", "a", "a", "b", "c", None, "d", "d"],
+        "x": [1, 2, 4, 1, 1, 1, 1, 2],
+        "y": [1, 3, 2, 1, None, 1, 1, 3],
+    }
+    fits = pickle.loads(pickle.dumps(bh.ols_by("y ~ x", data, by="g")))
+    assert fits.nobs.tolist() == [3, 1, 0, 2] and fits.dropped == {"missing y": 1, "missing g": 1}
+    assert [reason and reason[:7] for reason in fits.reasons] == [None, "too few", "no usab", "no resi"]
+    assert (
+        fits.coef[3].tolist() == [-1, 2]
+        and fits["a"].nobs == 3
+        and fits.glance()["g"].to_list() == list("abcd")
+    )
+
+
+def test_shifts_are_local_to_a_group():
+    rng = np.random.default_rng(1)
+    g, step = np.repeat([0, 1, 2], 20), np.tile(np.arange(20), 3)
+    data = {"g": g, "t": (10**18 + g * 10**17 + step * 7), "y": step + rng.normal(size=60)}
+    fits = bh.ols_by("y ~ t", data, by="g")
+    for k in range(3):
+        coef, se = exact_ols([[1, int(t)] for t in data["t"][g == k]], data["y"][g == k])
+        assert min(digits(fits.coef[k], coef, se), digits(fits.se[k], se), digits(fits[k].coef, coef)) >= 14
+
+
+def test_groups_from_arrays_and_dates():
+    data = panel()
+    days = np.datetime64("2024-01-01") + data.g.to_numpy()
+    fits = bh.ols_by(X=data[["x", "z"]].to_numpy(), y=data.y.to_numpy(), by=days)
+    assert_row_equals(fits, 2, bh.ols("y ~ x + z", data[data.g == 2]))
+    assert fits["2024-01-03"].nobs == fits.nobs[2]
+
+
+def test_a_spike_leaves_no_trace():
+    data = trap("spike_in_window")
+    fits = bh.ols_rolling("y ~ x", data, window=20)
+    assert np.isnan(fits.coef[:19]).all() and fits.coef[-1, 1] == pytest.approx(2.043618, abs=1e-6)
+    for k in range(19, len(data)):
+        rows = data[k - 19 : k + 1]
+        coef, se = exact_ols([[1, x] for x in rows.x], rows.y)
+        assert digits(fits.coef[k], coef, se) >= 14
+
+
+@pytest.mark.parametrize(
+    "formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2 + u + c", "y ~ x + offset(z)"]
+)
+@pytest.mark.parametrize("window", [60, None, "150"])
+def test_each_window_equals_a_fresh_fit(formula, window):
+    data = panel(500, 2)
+    data.loc[::23, "y"] = np.nan
+    data["t"] //= 1 if window != "150" else 2
+    options = {"weights": "w"} if "z" in formula else {"freq": "k"}
+    fits = bh.ols_rolling(formula, data, window=window, time="t", by="g", **options)
+    checked = 0
+    for row in range(0, 500, 7):
+        now = data.t[row]
+        past = data[(data.g == data.g[row]) & (data.t <= now)].sort_values("t")
+        full = len(past) >= 60 if window != "150" else now - past.t.min() >= 150
+
+        def window_of(rows):
+            return (
+                rows[-60:] if window == 60 else rows if window is None else rows[rows.t > rows.t.max() - 150]
+            )
+
+        if window is not None and not full:
+            assert np.isnan(fits.coef[row]).all() and "full" in fits.reasons[row]
+        elif len(past) > 60:
+            assert_row_equals(fits, row, bh.ols(formula, window_of(past), **options))
+            assert fits[row].nobs == fits.nobs[row]
+            if not np.isnan(fits.predicted[row]):
+                before = bh.ols(formula, window_of(past[past.t < now]), **options)
+                assert fits.predicted[row] == pytest.approx(before.predict(data[row : row + 1])[0], abs=1e-12)
+                checked += 1
+    assert checked > 15
+
+
+@pytest.mark.parametrize("window", [250, 3000, 70_000, None])
+def test_long_windows_with_epoch_times_and_a_spike(window):
+    rng = np.random.default_rng(2)
+    X = np.column_stack([1.7e9 + np.arange(150_000), rng.normal(size=150_000)])
+    y = X[:, 1] + rng.normal(size=150_000)
+    X[100, 1] = 1e15
+    fits = bh.ols_rolling(X=X, y=y, window=window)
+    for row in 70_099, 70_100, 98_303, 131_072, 149_999:
+        rows = slice(0 if window is None else row + 1 - window, row + 1)
+        fresh = bh.ols(X=X[rows], y=y[rows])
+        assert_row_equals(fits, row, fresh, 12)
+    assert fits.predicted[131_073] == pytest.approx(fits[131_072].predict(X[131_073])[0], abs=1e-13)
+
+
+@given(st.integers(0, 10**6), st.integers(4, 30), st.integers(1, 12))
+def test_windows_never_look_ahead(seed, window, columns):
+    rng = np.random.default_rng(seed)
+    X, y = rng.normal(size=(80, columns)), rng.normal(size=80)
+    before = bh.ols_rolling(X=X, y=y, window=window, min_rows=3)
+    X[50:], y[49:] = X[50:] * 1e9, y[49:] + 1e12
+    after = bh.ols_rolling(X=X, y=y, window=window, min_rows=3)
+    np.testing.assert_allclose(after.coef[:49], before.coef[:49], rtol=1e-13)
+    np.testing.assert_allclose(after.predicted[:50], before.predicted[:50], rtol=1e-13)
+
+
+def test_windows_by_date():
+    data = pl.from_pandas(panel(40).assign(day=pd.date_range("2024-01-01", periods=40)))
+    by_rows, by_days = (
+        bh.ols_rolling("y ~ x", data, 10),
+        bh.ols_rolling("y ~ x", data.reverse(), "10d", time="day", min_rows=10),
+    )
+    np.testing.assert_allclose(by_days.coef[::-1], by_rows.coef, rtol=1e-14)
+    assert by_days.tidy().columns[:3] == ["row", "day", "term"] and by_days.glance().height == 40
+    assert len(by_days.plot().axes) >= 2
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda d: bh.ols_rolling("y ~ center(x)", d, 9), r"center\(x\)"),
+        (lambda d: bh.ols_by("y ~ poly(x, 2)", d, "g"), r"poly\(x, 2\)"),
+        (lambda d: bh.ols_by("y + u ~ x", d, "g"), "Several responses"),
+        (lambda d: bh.ols_by("y ~ x | f", d, "g"), "Absorbed"),
+        (lambda d: bh.ols_by("y ~ x", d), "needs by="),
+        (lambda d: bh.ols_by("y ~ x", d, "g")[99], "no group"),
+        (lambda d: bh.ols_by("y ~ x", d, "g").anova, r"fits\[key\]"),
+        (lambda d: bh.ols_rolling("y ~ x", d, "3mo", time="t"), "not understood"),
+        (lambda d: bh.ols_rolling("y ~ x", d, "3d"), "needs time="),
+        (lambda d: bh.ols_rolling("y ~ x", d, "3d", time="t"), "plain numbers"),
+        (lambda d: bh.ols_rolling("y ~ x", d, 0), "not understood"),
+        (lambda d: bh.ols_rolling("y ~ x", d, 5, min_rows=6), "min_rows"),
+        (lambda d: bh.ols_rolling("y ~ x", d, 5, time="f"), "text"),
+        (lambda d: bh.ols_rolling("y ~ x", d, 5, vcov="HC1"), "classical"),
+    ],
+)
+def test_refusals(call, message):
+    with pytest.raises(bh.BetahatError, match=message):
+        call(panel(50))
+
+
+def test_several_responses_equal_r():
+    case, data = r_case("iris_multi_response")
+    fits = bh.ols(case["formula"], data)
+    assert fits.keys == list(case["responses"])
+    for k, (name, expected) in enumerate(case["responses"].items()):
+        for ours, key in (fits.coef, "estimate"), (fits.se, "se"), (fits.t, "t"):
+            assert_like_r(ours[k], expected["coef"][key])
+        assert_like_r(fits.p[k], expected["coef"]["p"], floor=0)
+        assert_like_r(
+            [fits.r2[k], fits[name].f, fits[name].aic], [expected["fit"][key] for key in ("r2", "f", "aic")]
+        )
+    assert_like_r(fits.residual_cov(), case["residual_cov"])
+
+
+@pytest.mark.parametrize("right", ["x * f", "poly(x, 2) + offset(z)", "0 + x + I(2 * x)"])
+def test_each_response_gets_its_own_rows(right):
+    data = panel()
+    data.loc[::5, "y"], data.loc[::7, "u"], data.loc[::11, "x"] = np.nan, np.nan, np.nan
+    data["t"] = data.t * 1e200
+    fits = quietly(bh.ols, f"cbind(y, u, log(w), t) ~ {right}", iter([data[:100], data[100:]]), weights="k")
+    for k, response in enumerate(fits.keys):
+        alone = quietly(bh.ols, f"{response} ~ {right}", data, weights="k")
+        for ours, theirs in (fits.coef[k], alone.coef), (fits.se[k], alone.se), (fits.r2[k], alone.r2):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-12)
+        np.testing.assert_allclose(quietly(fits.__getitem__, response).resid, alone.resid, rtol=1e-9)
+
+
+def test_many_responses_from_a_matrix():
+    rng = np.random.default_rng(3)
+    X, Y = rng.normal(size=(50, 3)), rng.normal(size=(50, 700)) + 1e6
+    fits = bh.ols(X=X, y=Y)
+    for k in 0, 255, 256, 699:
+        coef, se = exact_ols(np.column_stack([np.ones(50), X]), Y[:, k])
+        assert min(digits(fits.coef[k], coef, se), digits(fits.se[k], se), digits(fits[k].coef, coef)) >= 15
+    np.testing.assert_allclose(np.diag(fits.residual_cov()), fits.sigma**2, rtol=1e-13)
