@@ -1,15 +1,20 @@
 """The methods of a `Fit` that show it."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from betahat.errors import UsageError
 from betahat.fit.mathematics import Mathematics
 from betahat.report import summary, tables
 from betahat.report.document import Document
 from betahat.rows import Rows, scan_rows
 from betahat.sources.base import plain_values
 from betahat.tables import Table, make_table
+
+if TYPE_CHECKING:
+    from betahat.exact.answer import Rational
+    from betahat.inference.calibration import Calibration
 
 
 class Presentation(Mathematics):
@@ -43,3 +48,56 @@ class Presentation(Mathematics):
         return make_table(
             dict(zip([*names, *added], joined, strict=True)), pandas=self.origin.pandas, index=source.index
         )
+
+    @property
+    def exact(self) -> "Rational":
+        """coef, rss, r2, fitted and resid as fractions, for a fit made with exact=True."""
+        if self.rational is None:
+            raise UsageError(
+                "This fit holds no fractions. Fit it with exact=True; saving, merging or updating a fit drops them."
+            )
+        rational: Rational = self.rational
+        return rational
+
+    def explain(self, *, data: Any = None) -> Document:
+        """The derivation with this fit's numbers. Print it, or call its markdown(), latex() or html()."""
+        from betahat.report.derivation import derivation
+
+        return derivation(self.with_data(data))
+
+    def calibrate(
+        self, y: Any, level: float = 0.95, weights: Any = None, *, data: Any = None
+    ) -> "Calibration":
+        """The x at which this straight line gives y, with its inversion interval.
+
+        y: one reading, or several replicate readings of the same sample.
+        weights: of the readings, on the scale of the fit's. A weighted fit needs them.
+        """
+        from betahat.inference.calibration import calibrate
+
+        return calibrate(self.with_data(data), y, level, weights)
+
+    @property
+    def __maketables_coef_table__(self) -> Any:
+        from betahat.report import side_by_side
+
+        return side_by_side.maketables_coefficients(self)
+
+    def __maketables_stat__(self, key: str) -> Any:
+        from betahat.report import side_by_side
+
+        return side_by_side.maketables_statistic(self, key)
+
+    @property
+    def __maketables_depvar__(self) -> str:
+        return self.response
+
+    @property
+    def __maketables_fixef_string__(self) -> str | None:
+        from betahat.report import side_by_side
+
+        return "+".join(side_by_side.absorbed_names(self)) or None
+
+    @property
+    def __maketables_vcov_info__(self) -> dict[str, Any]:
+        return {"vcov_type": self.covariance.label}

@@ -4,6 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from betahat.report.notation import Line
+
 
 @dataclass(frozen=True)
 class Heading:
@@ -26,9 +28,20 @@ class Grid:
 
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
+    #: The rows that have a line above them, in formats that can draw one.
+    rules: Sequence[int] = ()
+    #: Short lines that belong under the table.
+    footnotes: Sequence[str] = ()
 
 
-Block = Heading | Paragraph | Bullets | Grid
+@dataclass(frozen=True)
+class Equations:
+    """Displayed mathematics. It holds symbols and numbers only, so a user's text is never read as markup."""
+
+    lines: Sequence[Line]
+
+
+Block = Heading | Paragraph | Bullets | Grid | Equations
 
 
 @dataclass(frozen=True, repr=False)
@@ -45,6 +58,17 @@ class Document:
 
         return as_html(self.blocks)
 
+    def markdown(self) -> str:
+        from betahat.report.markdown import as_markdown
+
+        return as_markdown(self.blocks)
+
+    def latex(self, *, standalone: bool = False) -> str:
+        """A fragment to \\input, which needs no packages; or, with `standalone`, a whole document."""
+        from betahat.report.latex import as_latex
+
+        return as_latex(self.blocks, standalone=standalone)
+
     def __repr__(self) -> str:
         return self.text()
 
@@ -53,6 +77,9 @@ class Document:
 
     def _repr_html_(self) -> str:
         return self.html()
+
+    def _repr_markdown_(self) -> str:
+        return self.markdown()
 
 
 def number(value: float, digits: int = 4) -> str:

@@ -1,26 +1,79 @@
-"""Blocks as an HTML fragment."""
+"""Blocks as an HTML fragment. Mathematics is MathML, which browsers draw without scripts."""
 
 from collections.abc import Sequence
 from html import escape
 
-from betahat.report.document import Block, Bullets, Grid, Heading
+from betahat.report.document import Block, Bullets, Equations, Grid, Heading
+from betahat.report.notation import BAR, HAT, Line, Piece, Ratio, Scripted, scientific
+
+_ACCENTS = {HAT: "^", BAR: "¯"}
 
 
-def _row(cells: Sequence[str], tag: str) -> str:
+def _row(cells: Sequence[str], tag: str, *, ruled: bool = False) -> str:
     sides = ["left", *["right"] * (len(cells) - 1)]
+    rule = ";border-top:1px solid" * ruled
     inner = (
-        f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
+        f'<{tag} style="text-align:{side}{rule}">{escape(cell)}</{tag}>'
         for cell, side in zip(cells, sides, strict=True)
     )
     return f"<tr>{''.join(inner)}</tr>"
+
+
+def _table(grid: Grid) -> str:
+    body = "".join(_row(row, "td", ruled=k in grid.rules) for k, row in enumerate(grid.rows))
+    notes = "".join(
+        f'<tr><td colspan="{len(grid.header)}" style="text-align:left">{escape(note)}</td></tr>'
+        for note in grid.footnotes
+    )
+    foot = notes and f"<tfoot>{notes}</tfoot>"
+    return f"<table><thead>{_row(grid.header, 'th')}</thead><tbody>{body}</tbody>{foot}</table>"
+
+
+def _symbol(text: str) -> str:
+    if power := scientific(text):
+        return f"<mn>{power[0]}</mn><mo>×</mo><msup><mn>10</mn><mn>{power[1].replace('-', '−')}</mn></msup>"
+    if text[-1] in _ACCENTS:
+        return (
+            f'<mover accent="true"><mi>{text[0]}</mi><mo stretchy="false">{_ACCENTS[text[-1]]}</mo></mover>'
+        )
+    if text in "()′":
+        return f'<mo stretchy="false" lspace="0" rspace="0">{text}</mo>'
+    tag = "mn" if text[0].isdigit() else "mo" if text == "Σ" or not text.isalpha() else "mi"
+    return f"<{tag}>{escape(text.replace('Σ', '∑'))}</{tag}>"
+
+
+def _piece(piece: Piece) -> str:
+    if isinstance(piece, Ratio):
+        return f"<mfrac>{_mathml(piece.top)}{_mathml(piece.bottom)}</mfrac>"
+    if isinstance(piece, Scripted):
+        tag = "m" + "sub" * bool(piece.below) + "sup" * bool(piece.above)
+        scripts = (
+            f"<mrow>{''.join(map(_symbol, part))}</mrow>" for part in (piece.below, piece.above) if part
+        )
+        return f"<{tag}>{_symbol(piece.base)}{''.join(scripts)}</{tag}>"
+    return '<mspace width="0.1em"></mspace>' if piece == " " else _symbol(piece)
+
+
+def _mathml(line: Line) -> str:
+    # A minus with no space after it is a sign, and is set close to its number.
+    pieces = (
+        '<mo form="prefix">−</mo>' if piece == "−" and following != " " else _piece(piece)
+        for piece, following in zip(line, (*line[1:], ""), strict=True)
+    )
+    return f"<mrow>{''.join(pieces)}</mrow>"
 
 
 def _block(block: Block) -> str:
     if isinstance(block, Heading):
         return f"<h4>{escape(block.text)}</h4>"
     if isinstance(block, Grid):
-        body = "".join(_row(row, "td") for row in block.rows)
-        return f"<table><thead>{_row(block.header, 'th')}</thead><tbody>{body}</tbody></table>"
+        return _table(block)
+    if isinstance(block, Equations):
+        return "".join(
+            '<div class="equation" style="overflow-x:auto;padding:0.4em 0 0.4em 1.5em">'
+            f'<math displaystyle="true">{_mathml(line)}</math></div>'
+            for line in block.lines
+        )
     if isinstance(block, Bullets):
         return f"<ul>{''.join(f'<li>{escape(item)}</li>' for item in block.items)}</ul>"
     return f"<p>{escape(block.text)}</p>"

@@ -1,0 +1,319 @@
+"""How the answer arises, worked with the user's own numbers."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from betahat.design.design import label
+from betahat.errors import counted, listing
+from betahat.estimates import Estimates
+from betahat.formula.functions import columns_in
+from betahat.formula.syntax import Name
+from betahat.inference.geometry import solutions
+from betahat.notes import dependencies
+from betahat.report.document import Block, Bullets, Document, Equations, Grid, Heading, Paragraph
+from betahat.report.notation import (
+    BAR,
+    HAT,
+    Line,
+    decimal,
+    factor,
+    quantity,
+    ratio,
+    typeset,
+    weighted_sum,
+    written,
+)
+from betahat.report.summary import _cancellation
+from betahat.report.text import plain
+from betahat.report.working import Working
+
+#: Past this many columns, an equation or a matrix no longer fits on a line.
+_MOST_ACROSS = 4
+_X_MEAN, _Y_MEAN, _FITTED = f"x{BAR}", f"y{BAR}", f"y{HAT}"
+
+
+def derivation(fit: Estimates) -> Document:
+    work = Working(fit)
+    steps = [
+        ("The model", _model),
+        ("The objective", _objective),
+        ("The normal equations", _normal_equations),
+    ]
+    steps += [("The solution", _solution)]
+    steps += [("Why there are infinitely many solutions", _minimisers)] * (fit.rank < work.width)
+    steps += [("Checks", _checks), ("What the coefficients mean", _meaning)]
+    blocks: list[Block] = []
+    # Sums of squares of very large data overflow, and are then shown as infinite.
+    with np.errstate(all="ignore"):
+        for number, (title, step) in enumerate(steps, 1):
+            blocks += [Heading(f"{number}. {title}"), *step(work)]
+    return Document(blocks)
+
+
+def _table(work: Working, header: Sequence[str], rows: Sequence[Sequence[str]], *notes: str) -> Grid:
+    """A table with a row for each column that is shown."""
+    hidden = work.width - len(work.shown)
+    return Grid(header, rows, footnotes=[*[f"And {counted(hidden, 'more column')}."] * (hidden > 0), *notes])
+
+
+def _coefficient(work: Working, column: int) -> str:
+    return plain(typeset(work.b(column)))
+
+
+def _prediction(work: Working) -> list[str]:
+    """The terms of Xb."""
+    terms = [f"{work.b(k)} {work.x(k)}".strip() for k in range(work.width)]
+    return terms if len(terms) <= _MOST_ACROSS else [*terms[:2], "⋯", terms[-1]]
+
+
+def _model(work: Working) -> Iterator[Block]:
+    fit, design = work.fit, work.fit.model.design
+    response = " less ".join([fit.response, *(f"the offset {label(offset)}" for offset in design.offsets)])
+    rows = counted(fit.model.moments.tally.used, "row")
+    naming = "" if response == "y" else f"Write y for {response}. "
+    yield Paragraph(f"{naming}In each of the {rows} used, the model predicts")
+    yield Equations([typeset(f"{_FITTED} = {' + '.join(_prediction(work)) or 0}")])
+    legend = [[fit.names[k], work.heading(k), _coefficient(work, k)] for k in work.shown]
+    yield _table(work, ["term", "column", "coefficient"], legend)
+    if design.factors:
+        yield Paragraph(
+            f"A factor ({listing([label(each) for each in design.factors])}) enters through columns that code its "
+            "levels. By default such a column is 1 in the rows of its level and 0 in the others."
+        )
+    if work.absorbed:
+        yield Paragraph(
+            f"The effects of {listing(work.absorbed)} are absorbed: y and every column stand for what is left of them "
+            "once those effects are fitted. That gives the same slopes as a column for each level would."
+        )
+
+
+def _objective(work: Working) -> Iterator[Block]:
+    roles = work.fit.model.design.roles
+    kinds = [
+        noun for noun, name in (("weight", roles.weights), ("frequency", roles.freq)) if name is not None
+    ]
+    weights = f", each multiplied by w, its row's {' times its '.join(kinds)}" if kinds else ""
+    residual = " − ".join(["y", *_prediction(work)])
+    yield Paragraph(
+        f"A row's residual is e = y − {_FITTED}. Least squares chooses the coefficients b that minimise the sum of "
+        f"the squared residuals{weights}:"
+    )
+    yield Equations([typeset(f"S(b) = {work.sum} e^2 = {work.sum} ({residual})^2")])
+    yield Paragraph("S is a quadratic that is never negative, so it is least where every derivative is zero:")
+    columns = [(work.b(k), work.x(k)) for k in range(work.width)] if work.width <= 2 else [("b_j", "x_j")]
+    yield Equations(
+        [
+            typeset(f"{{}} = −2 {work.sum} {x and x + ' '}({residual}) = 0", ratio("∂S", f"∂{b}"))
+            for b, x in columns
+        ]
+    )
+
+
+def _normal_equations(work: Working) -> Iterator[Block]:
+    xtx, xty = work.normal
+    left = "X′W" if work.weighted else "X′"
+    if work.is_line and work.width == 2:
+        total, s = "Σ w" if work.weighted else "n", work.sum
+        yield Paragraph("Splitting the sums leaves two equations that are linear in the coefficients:")
+        yield Equations(
+            [typeset(f"b_0 {total} + b_1 {s} x = {s} y"), typeset(f"b_0 {s} x + b_1 {s} x^2 = {s} x y")]
+        )
+    else:
+        weights = " and W the weights on its diagonal" * work.weighted
+        yield Paragraph(
+            f"Splitting the sums leaves one linear equation for each coefficient. If X holds the columns{weights}, "
+            "they read"
+        )
+        yield Equations([typeset(f"{left}X b = {left}y")])
+        yield Paragraph("Each entry is a sum over the rows of the product of two columns:")
+        across = work.shown[:_MOST_ACROSS]
+        gap = ["…"] * (work.width > len(across))
+        rows = [
+            [work.heading(j), *(written(xtx[j, k]) for k in across), *gap, written(xty[j])]
+            for j in work.shown
+        ]
+        yield _table(work, [f"{left}X", *map(work.heading, across), *gap, f"{left}y"], rows)
+    if work.width <= _MOST_ACROSS:
+        yield Paragraph("With the sums from the data:")
+        sides = (weighted_sum((xtx[j, k], work.b(k)) for k in work.shown) for j in work.shown)
+        yield Equations([typeset("{} = {}", side, total) for side, total in zip(sides, xty, strict=True)])
+
+
+def _division(top: float, bottom: float, result: Line) -> Line:
+    division = ratio(quantity(top), quantity(bottom))
+    return result if plain(division) == plain(result) else typeset("{} = {}", division, result)
+
+
+def _line(work: Working, digits: int) -> Iterator[Block]:
+    (xtx, xty), s = work.normal, work.sum
+    total, (intercept, slope) = "Σ w" if work.weighted else "n", work.coef
+    x_mean, y_mean = xtx[0, 1] / xtx[0, 0], xty[0] / xtx[0, 0]
+    sxx, sxy = work.spread, work.spread * float(slope)
+    x, y = f"(x − {_X_MEAN})", f"(y − {_Y_MEAN})"
+    yield Paragraph(
+        f"The first equation says that the line passes through the means, ({_X_MEAN}, {_Y_MEAN}):"
+    )
+    yield Equations(
+        [
+            typeset(f"{_X_MEAN} = {{}} = {{}}", ratio(f"{s} x", total), quantity(x_mean, digits)),
+            typeset(f"{_Y_MEAN} = {{}} = {{}}", ratio(f"{s} y", total), quantity(y_mean, digits)),
+            typeset(f"b_0 = {_Y_MEAN} − b_1 {_X_MEAN}"),
+        ]
+    )
+    yield Paragraph("Putting that into the second leaves only sums about the means:")
+    product = factor(slope, digits), factor(x_mean, digits)
+    yield Equations(
+        [
+            typeset(f"S_xx = {s} {x}^2 = {{}}", sxx),
+            typeset(f"S_xy = {s} {x}{y} = {{}}", sxy),
+            typeset("b_1 = {} = {}", ratio("S_xy", "S_xx"), _division(sxy, sxx, quantity(slope, digits))),
+            typeset(
+                "b_0 = {} − {} · {} = {}", quantity(y_mean, digits), *product, quantity(intercept, digits)
+            ),
+        ]
+    )
+
+
+def _solution(work: Working) -> Iterator[Block]:
+    fit = work.fit
+    # Terms that nearly cancel, as with dates, need more digits for their sum to come out.
+    digits = 6 + min(9, round(math.log10(_cancellation(fit))))
+    if work.is_line and work.width == 2:
+        yield from _line(work, digits)
+    elif work.is_line:
+        xtx, xty = work.normal
+        sums = ratio(f"{work.sum} x y", f"{work.sum} x^2")
+        yield Paragraph(
+            "With no intercept the line passes through the origin, and one division gives its slope:"
+        )
+        yield Equations(
+            [typeset("b_1 = {} = {}", sums, _division(xty[0], xtx[0, 0], quantity(work.coef[0])))]
+        )
+    else:
+        yield Paragraph(
+            "No column is a combination of the others, so elimination gives the only solution:"
+            if fit.rank == work.width
+            else f"Elimination, with 0 for {listing(fit.aliased)}, gives one of the solutions:"
+        )
+        rows = [[fit.names[k], _coefficient(work, k), written(work.coef[k], digits)] for k in work.shown]
+        yield _table(work, ["term", "coefficient", "value"], rows)
+    fitted = weighted_sum(((work.coef[k], work.x(k)) for k in work.shown[:_MOST_ACROSS]), digits)
+    yield Paragraph("So the fit, and the least value of S, are")
+    yield Equations(
+        [
+            typeset(f"{_FITTED} = {{}}" + " + ⋯" * (work.width > _MOST_ACROSS), fitted),
+            typeset("RSS = {}", work.rss),
+        ]
+    )
+
+
+def _minimisers(work: Working) -> Iterator[Block]:
+    fit, solution = work.fit, work.fit.model.solution
+    aliased, exponents = np.flatnonzero(~solution.kept), solution.exponents[: work.width]
+    chosen = aliased[: _MOST_ACROSS - 1]
+    directions = np.ldexp(solution.rows.hi[chosen, : work.width], exponents[chosen, None] - exponents)
+    shortest = solutions(fit.model).min_norm
+    yield Paragraph(f"X has {counted(work.width, 'column')} but rank {fit.rank:,}, because in every row")
+    yield Bullets(dependencies(fit.model))
+    yield Paragraph(
+        "Each dependency gives a direction v with Xv = 0. A step along it changes the coefficients but no fitted "
+        "value, so S stays at its least. The minimisers are exactly these, for any numbers c:"
+    )
+    steps = [f"c_{k} v_{k}" for k in range(1, len(chosen) + 1)] + ["⋯"] * (len(aliased) > len(chosen))
+    yield Equations([typeset(" + ".join(["b", *steps]))])
+    header = ["term", "b", *(plain(typeset(f"v_{k + 1}")) for k in range(len(chosen))), "shortest"]
+    rows = [[fit.names[k], *map(written, (work.coef[k], *directions[:, k], shortest[k]))] for k in work.shown]
+    yield _table(work, header, rows)
+    loose = [fit.names[k] for k in np.flatnonzero(~fit.identified)]
+    yield Paragraph(
+        "The last column is the minimiser of least length, which a pseudo-inverse gives. The data cannot choose "
+        f"between them, so these coefficients mean nothing on their own: {listing(loose)}."
+    )
+
+
+def _rows(work: Working) -> Iterator[Block]:
+    if work.sample is None:
+        yield Paragraph("The sums below come from the normal equations rather than from the rows.")
+        return
+    across = [k for k in work.shown if k != work.intercept][:2]
+    gap = ["…"] * (work.width - (work.intercept is not None) > len(across))
+    rows = []
+    for position, values in zip(work.sample.positions, work.sample.values.T, strict=True):
+        y, weight, residual = values[-3:]
+        given = [*(decimal(values[k]) for k in across), *gap, *[decimal(weight)] * work.weighted, decimal(y)]
+        rows.append([str(position), *given, written(y - residual), written(residual)])
+    hidden = work.fit.model.moments.tally.used - len(rows)
+    header = ["row", *map(work.heading, across), *gap, *["w"] * work.weighted, "y", _FITTED, "e"]
+    yield Grid(header, rows, footnotes=[f"And {counted(hidden, 'more row')}."] * (hidden > 0))
+
+
+def _checks(work: Working) -> Iterator[Block]:
+    yield from _rows(work)
+    weighted = "weighted " * work.weighted
+    yield Paragraph(
+        f"The derivatives are zero, so the {weighted}residuals are orthogonal to every column"
+        + (", and by the intercept's column of ones they sum to zero" if work.intercept is not None else "")
+        + ". To within rounding, over all rows:"
+    )
+    products = work.residual_products()
+    yield Equations(
+        [typeset(" ".join(f"{work.sum} {work.x(k)} e = {{}}".split()), products[k]) for k in work.shown]
+    )
+    if work.intercept is None and not work.absorbed:
+        yield Paragraph("Without an intercept the residuals need not sum to zero.")
+
+
+def _slope(work: Working) -> int | None:
+    """The first identified coefficient of a numeric term, preferring one that is a column used nowhere else."""
+    design, terms = work.fit.model.design, work.fit.model.coding.terms
+    numeric = [
+        each
+        for each in terms
+        if each.term and not design.factors_of(each.term) and work.fit.identified[each.span.start]
+    ]
+    plain_terms = (each for each in numeric if len(each.term) == 1 and isinstance(each.term[0], Name))
+    chosen = next(plain_terms, numeric[0] if numeric else None)
+    return None if chosen is None else chosen.span.start
+
+
+def _slope_meaning(work: Working, column: int) -> Iterator[Block]:
+    fit, slope, terms = work.fit, work.coef[column], work.fit.model.coding.terms
+    name, own = (
+        fit.names[column],
+        next(each for each in terms if each.span.start == column and len(each.numeric)),
+    )
+    used = set(columns_in(*own.term))
+    tied = [each.name for each in terms if each is not own and used & set(columns_in(*each.term))]
+    unit = "day" if isinstance(own.term[0], Name) and fit.model.design.kinds.get(name) == "time" else "unit"
+    others = " and the other columns are the same" * (work.width > 1 + (work.intercept is not None))
+    yield Paragraph(
+        f"The slope {_coefficient(work, column)} is in units of {fit.response} per {unit} of {name}. Where {name} is "
+        f"one {unit} larger{others}, the fitted {fit.response} is {written(abs(slope))} "
+        f"{'smaller' if slope < 0 else 'larger'}. That describes these rows, and does not by itself show a cause."
+        + (f" Here {listing(tied)} must change along with it, so read those terms together." if tied else "")
+    )
+    yield Paragraph(
+        f"Measure {name} in units ten times smaller, and its values are multiplied by 10. Dividing the slope by 10 "
+        f"then gives the same fitted values, so the same S, which is still the least. The slope becomes "
+        f"{written(slope / 10)}; the residuals, R² and the slope's t do not change:"
+    )
+    b, x = work.b(column), work.x(column)
+    yield Equations([typeset(f"{b} {x} = {{}} · 10 {x}", ratio(b, "10"))])
+
+
+def _meaning(work: Working) -> Iterator[Block]:
+    fit = work.fit
+    if work.intercept is not None and fit.identified[work.intercept]:
+        where = "the fitted y where every other column is 0, which may be far from the data"
+        meaning = where if work.width > 1 else f"the {'weighted ' * work.weighted}mean of y"
+        yield Paragraph(f"The intercept, {written(work.coef[work.intercept])}, is {meaning}.")
+    if (column := _slope(work)) is not None:
+        yield from _slope_meaning(work, column)
+    if fit.model.design.factors:
+        yield Paragraph(
+            "The coefficient of a column of 0s and 1s is the change in the fitted y from 0 to 1, with the other "
+            "columns the same. By default that compares a level with the one that has no column."
+        )
+    yield Paragraph("Decimals above are rounded for display; the calculation does not round them.")

@@ -1,0 +1,44 @@
+"""Blocks as GitHub-flavoured Markdown, with mathematics between $$."""
+
+import re
+from collections.abc import Sequence
+
+from betahat.report.document import Block, Bullets, Equations, Grid, Heading
+from betahat.report.latex import mathematics
+from betahat.report.text import printable
+
+_ESCAPES = str.maketrans(
+    {**{special: "\\" + special for special in "\\`*_[]|~$#"}, "&": "&amp;", "<": "&lt;", ">": "&gt;"}
+)
+
+
+def _inline(text: str) -> str:
+    return printable(text).translate(_ESCAPES)
+
+
+def _paragraph(text: str) -> str:
+    """Also without anything at its start that would begin a list or a block of code."""
+    return re.sub(r"^(?=[-+])|(?<=[0-9])(?=[.)] )", r"\\", _inline(text).lstrip())
+
+
+def _table(grid: Grid) -> str:
+    header, *rows = ([_inline(cell) for cell in row] for row in (grid.header, *grid.rows))
+    sides = [":--", *["--:"] * (len(header) - 1)]
+    table = "\n".join(f"| {' | '.join(row)} |" for row in (header, sides, *rows))
+    return "\n\n".join([table, *map(_paragraph, grid.footnotes)])
+
+
+def _block(block: Block) -> str:
+    if isinstance(block, Heading):
+        return f"### {_inline(block.text)}"
+    if isinstance(block, Grid):
+        return _table(block)
+    if isinstance(block, Equations):
+        return "\n\n".join(f"$$\n{mathematics(line)}\n$$" for line in block.lines)
+    if isinstance(block, Bullets):
+        return "\n".join(f"- {_paragraph(item)}" for item in block.items)
+    return _paragraph(block.text)
+
+
+def as_markdown(blocks: Sequence[Block]) -> str:
+    return "\n\n".join(map(_block, blocks)) + "\n"

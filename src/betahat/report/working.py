@@ -1,0 +1,135 @@
+"""The numbers that a derivation shows, and the symbols that stand for the user's columns."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from betahat.arrays import Floats, Integers
+from betahat.estimates import Estimates
+from betahat.inference.calibration import model_columns
+from betahat.inference.geometry import NormalEquations, normal_equations
+from betahat.lazy import lazy
+from betahat.report.notation import Quantity, typeset
+from betahat.report.side_by_side import absorbed_names
+from betahat.report.text import plain
+from betahat.rows import Rows, reduce_rows
+
+#: Longer tables are cut to this many rows.
+MOST_ROWS = 10
+
+
+class Sample(NamedTuple):
+    """The first rows that were used, and Σ w·x·e over all rows for each column that is shown."""
+
+    positions: Integers
+    #: The shown columns, then y, the weight and the residual.
+    values: Floats
+    products: Floats
+
+    def then(self, later: "Sample") -> "Sample":
+        positions = np.append(self.positions, later.positions)[:MOST_ROWS]
+        values = np.hstack([self.values, later.values])[:, :MOST_ROWS]
+        return Sample(positions, values, self.products + later.products)
+
+
+@dataclass(eq=False)
+class Working:
+    fit: Estimates
+
+    @property
+    def width(self) -> int:
+        return self.fit.model.coding.width
+
+    @property
+    def shown(self) -> range:
+        return range(min(self.width, MOST_ROWS))
+
+    @lazy
+    def intercept(self) -> int | None:
+        """Its place among the columns."""
+        return next((each.span.start for each in self.fit.model.coding.terms if not each.term), None)
+
+    @property
+    def absorbed(self) -> list[str]:
+        return absorbed_names(self.fit)
+
+    @property
+    def weighted(self) -> bool:
+        roles = self.fit.model.design.roles
+        return roles.weights is not None or roles.freq is not None
+
+    @property
+    def sum(self) -> str:
+        return "Σ w" if self.weighted else "Σ"
+
+    @property
+    def is_line(self) -> bool:
+        """Whether there is one slope, with or without an intercept before it."""
+        return self.width == self.fit.rank == (2 if self.intercept == 0 else 1) and self.intercept != 1
+
+    def number(self, column: int) -> int:
+        """The subscript of a column and its coefficient: a leading intercept has 0."""
+        return column + (self.intercept != 0)
+
+    def x(self, column: int) -> str:
+        """A column's symbol, which is empty for the intercept."""
+        return "" if column == self.intercept else "x" if self.is_line else f"x_{self.number(column)}"
+
+    def b(self, column: int) -> str:
+        return f"b_{self.number(column)}"
+
+    def heading(self, column: int) -> str:
+        return plain(typeset(self.x(column))) or "1"
+
+    @lazy
+    def coef(self) -> Sequence[Quantity]:
+        """With 0 for aliased columns."""
+        if self.fit.rational is not None:
+            return [value or 0.0 for value in self.fit.rational.coef]
+        return [0.0 if math.isnan(value) else value for value in self.fit.coef.tolist()]
+
+    @property
+    def rss(self) -> Quantity:
+        rss: Quantity = self.fit.rss if self.fit.rational is None else self.fit.rational.rss
+        return rss
+
+    @lazy
+    def normal(self) -> NormalEquations:
+        return normal_equations(self.fit.model)
+
+    @property
+    def spread(self) -> float:
+        """Sxx of a straight line. It is the solver's pivot, which has not suffered from cancellation."""
+        solution = self.fit.model.solution
+        return float(np.ldexp(solution.pivots[1], 2 * solution.exponents[1] + solution.exponents[-1]))
+
+    @lazy
+    def sample(self) -> Sample | None:
+        source = self.fit.source
+        if source is None or not source.replayable or self.absorbed:
+            return None
+        return reduce_rows(self.fit.model, source, self._sample, Sample.then)
+
+    def _sample(self, rows: Rows) -> Sample:
+        exponents = rows.model.solution.exponents
+        columns = rows.zero_unused(model_columns(rows, [*self.shown, self.width]))
+        weights = rows.counted(
+            rows.used * 1.0 if rows.weights is None else np.ldexp(rows.weights, exponents[-1])
+        )
+        resid = rows.zero_unused(rows.resid) * (self.fit.rss > 0)
+        first = np.flatnonzero(rows.used)[:MOST_ROWS]
+        with np.errstate(all="ignore"):
+            products = np.einsum("ij,j->i", columns[:-1], weights * resid)
+        values = np.vstack([columns[:, first], weights[first], resid[first]])
+        return Sample(rows.batch.start + first, values, products)
+
+    def residual_products(self) -> Floats:
+        """Σ w·x·e for the shown columns, from the rows if they are at hand; 0 where rounding explains it."""
+        xtx, xty = (part[: len(self.shown)] for part in self.normal)
+        coef = np.array(self.coef, float)
+        products = xty - xtx @ coef if self.sample is None else self.sample.products
+        rounding = 1e-13 * (np.abs(xtx) @ np.abs(coef) + np.sqrt(np.diagonal(xtx) * self.fit.rss))
+        return np.where(np.abs(products) <= rounding, 0.0, products)
