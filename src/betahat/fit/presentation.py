@@ -6,6 +6,7 @@ import numpy as np
 
 from betahat.errors import UsageError
 from betahat.fit.mathematics import Mathematics
+from betahat.lazy import lazy
 from betahat.report import summary, tables
 from betahat.report.document import Document
 from betahat.rows import Rows, scan_rows
@@ -54,10 +55,19 @@ class Presentation(Mathematics):
         """coef, rss, r2, fitted and resid as fractions, for a fit made with exact=True."""
         if self.rational is None:
             raise UsageError(
-                "This fit holds no fractions. Fit it with exact=True; saving, merging or updating a fit drops them."
+                "This fit holds no fractions. Fit it with exact=True; saving, merging or updating a fit "
+                "drops them."
             )
         rational: Rational = self.rational
         return rational
+
+    @lazy
+    def f(self) -> float:
+        """The overall F statistic, which with exact=True is rounded only once."""
+        f = super().f
+        if self.rational is None or not (self.covariance.classical and np.isfinite(f)):
+            return f
+        return float(self.rational.r2 / (1 - self.rational.r2) * self.df_resid / self.df_model)
 
     def explain(self, *, data: Any = None) -> Document:
         """The derivation with this fit's numbers. Print it, or call its markdown(), latex() or html()."""

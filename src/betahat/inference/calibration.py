@@ -1,4 +1,4 @@
-"""Inverse prediction: the x at which a straight line gives a reading, with the inversion (Fieller) interval."""
+"""The x at which a straight line gives a reading, with the inversion (Fieller) interval."""
 
 import math
 from collections.abc import Sequence
@@ -103,7 +103,7 @@ def _calibrated_range(fit: Estimates, column: int) -> tuple[float, float] | None
 
     if fit.source is None or not fit.source.replayable:
         return None
-    low, negated_high = reduce_rows(fit.model, fit.source, ends, np.minimum)
+    low, negated_high = reduce_rows(fit.model, fit.source, ends, lambda a, b: np.minimum(a, b))
     return float(low), float(-negated_high)
 
 
@@ -153,7 +153,8 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration
     if not enclosed:
         gap = f" Only values between {edges[0]:.6g} and {edges[1]:.6g} are ruled out." if edges else ""
         cautions.append(
-            f"The {100 * level:g}% interval is unbounded, because the slope cannot be told from 0 at that level.{gap}"
+            f"The {100 * level:g}% interval is unbounded, because the slope cannot be told from 0 at that "
+            f"level.{gap}"
         )
     if span and outside:
         cautions.append(
@@ -161,8 +162,8 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration
         )
     if _scatter_is_unlikely(fit, readings - reading, weights):
         cautions.append(
-            "The readings differ far more than the standards do about the line. They were averaged as replicates "
-            "of one sample; for different samples, call calibrate once for each."
+            "The readings differ far more than the standards do about the line. They were averaged as "
+            "replicates of one sample; for different samples, call calibrate once for each."
         )
     if span is None:
         remarks.append(

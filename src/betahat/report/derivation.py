@@ -19,6 +19,7 @@ from betahat.report.notation import (
     Line,
     decimal,
     factor,
+    magnitude,
     quantity,
     ratio,
     typeset,
@@ -79,13 +80,14 @@ def _model(work: Working) -> Iterator[Block]:
     yield _table(work, ["term", "column", "coefficient"], legend)
     if design.factors:
         yield Paragraph(
-            f"A factor ({listing([label(each) for each in design.factors])}) enters through columns that code its "
-            "levels. By default such a column is 1 in the rows of its level and 0 in the others."
+            f"A factor ({listing([label(each) for each in design.factors])}) enters through columns that "
+            "code its levels. By default such a column is 1 in the rows of its level and 0 in the others."
         )
     if work.absorbed:
         yield Paragraph(
-            f"The effects of {listing(work.absorbed)} are absorbed: y and every column stand for what is left of them "
-            "once those effects are fitted. That gives the same slopes as a column for each level would."
+            f"The effects of {listing(work.absorbed)} are absorbed: y and every column stand for what is "
+            "left of them once those effects are fitted. That gives the same slopes as a column for each "
+            "level would."
         )
 
 
@@ -97,8 +99,8 @@ def _objective(work: Working) -> Iterator[Block]:
     weights = f", each multiplied by w, its row's {' times its '.join(kinds)}" if kinds else ""
     residual = " − ".join(["y", *_prediction(work)])
     yield Paragraph(
-        f"A row's residual is e = y − {_FITTED}. Least squares chooses the coefficients b that minimise the sum of "
-        f"the squared residuals{weights}:"
+        f"A row's residual is e = y − {_FITTED}. Least squares chooses the coefficients b that minimise the "
+        f"sum of the squared residuals{weights}:"
     )
     yield Equations([typeset(f"S(b) = {work.sum} e^2 = {work.sum} ({residual})^2")])
     yield Paragraph("S is a quadratic that is never negative, so it is least where every derivative is zero:")
@@ -123,8 +125,8 @@ def _normal_equations(work: Working) -> Iterator[Block]:
     else:
         weights = " and W the weights on its diagonal" * work.weighted
         yield Paragraph(
-            f"Splitting the sums leaves one linear equation for each coefficient. If X holds the columns{weights}, "
-            "they read"
+            "Splitting the sums leaves one linear equation for each coefficient. If X holds the "
+            f"columns{weights}, they read"
         )
         yield Equations([typeset(f"{left}X b = {left}y")])
         yield Paragraph("Each entry is a sum over the rows of the product of two columns:")
@@ -218,8 +220,8 @@ def _minimisers(work: Working) -> Iterator[Block]:
     yield Paragraph(f"X has {counted(work.width, 'column')} but rank {fit.rank:,}, because in every row")
     yield Bullets(dependencies(fit.model))
     yield Paragraph(
-        "Each dependency gives a direction v with Xv = 0. A step along it changes the coefficients but no fitted "
-        "value, so S stays at its least. The minimisers are exactly these, for any numbers c:"
+        "Each dependency gives a direction v with Xv = 0. A step along it changes the coefficients but no "
+        "fitted value, so S stays at its least. The minimisers are exactly these, for any numbers c:"
     )
     steps = [f"c_{k} v_{k}" for k in range(1, len(chosen) + 1)] + ["⋯"] * (len(aliased) > len(chosen))
     yield Equations([typeset(" + ".join(["b", *steps]))])
@@ -228,8 +230,8 @@ def _minimisers(work: Working) -> Iterator[Block]:
     yield _table(work, header, rows)
     loose = [fit.names[k] for k in np.flatnonzero(~fit.identified)]
     yield Paragraph(
-        "The last column is the minimiser of least length, which a pseudo-inverse gives. The data cannot choose "
-        f"between them, so these coefficients mean nothing on their own: {listing(loose)}."
+        "The last column is the minimiser of least length, which a pseudo-inverse gives. The data cannot "
+        f"choose between them, so these coefficients mean nothing on their own: {listing(loose)}."
     )
 
 
@@ -266,7 +268,7 @@ def _checks(work: Working) -> Iterator[Block]:
 
 
 def _slope(work: Working) -> int | None:
-    """The first identified coefficient of a numeric term, preferring one that is a column used nowhere else."""
+    """The first identified coefficient of a numeric term, preferring a plain column."""
     design, terms = work.fit.model.design, work.fit.model.coding.terms
     numeric = [
         each
@@ -289,15 +291,16 @@ def _slope_meaning(work: Working, column: int) -> Iterator[Block]:
     unit = "day" if isinstance(own.term[0], Name) and fit.model.design.kinds.get(name) == "time" else "unit"
     others = " and the other columns are the same" * (work.width > 1 + (work.intercept is not None))
     yield Paragraph(
-        f"The slope {_coefficient(work, column)} is in units of {fit.response} per {unit} of {name}. Where {name} is "
-        f"one {unit} larger{others}, the fitted {fit.response} is {written(abs(slope))} "
-        f"{'smaller' if slope < 0 else 'larger'}. That describes these rows, and does not by itself show a cause."
+        f"The slope {_coefficient(work, column)} is in units of {fit.response} per {unit} of {name}. Where "
+        f"{name} is one {unit} larger{others}, the fitted {fit.response} is {written(magnitude(slope))} "
+        f"{'smaller' if slope < 0 else 'larger'}. That describes these rows, and does not by itself show a "
+        "cause."
         + (f" Here {listing(tied)} must change along with it, so read those terms together." if tied else "")
     )
     yield Paragraph(
-        f"Measure {name} in units ten times smaller, and its values are multiplied by 10. Dividing the slope by 10 "
-        f"then gives the same fitted values, so the same S, which is still the least. The slope becomes "
-        f"{written(slope / 10)}; the residuals, R² and the slope's t do not change:"
+        f"Measure {name} in units ten times smaller, and its values are multiplied by 10. Dividing the "
+        "slope by 10 then gives the same fitted values, so the same S, which is still the least. The slope "
+        f"becomes {written(slope / 10)}; the residuals, R² and the slope's t do not change:"
     )
     b, x = work.b(column), work.x(column)
     yield Equations([typeset(f"{b} {x} = {{}} · 10 {x}", ratio(b, "10"))])
@@ -313,7 +316,7 @@ def _meaning(work: Working) -> Iterator[Block]:
         yield from _slope_meaning(work, column)
     if fit.model.design.factors:
         yield Paragraph(
-            "The coefficient of a column of 0s and 1s is the change in the fitted y from 0 to 1, with the other "
-            "columns the same. By default that compares a level with the one that has no column."
+            "The coefficient of a column of 0s and 1s is the change in the fitted y from 0 to 1, with the "
+            "other columns the same. By default that compares a level with the one that has no column."
         )
     yield Paragraph("Decimals above are rounded for display; the calculation does not round them.")

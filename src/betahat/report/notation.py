@@ -61,6 +61,10 @@ def _short_fraction(value: Quantity) -> Fraction | None:
     return near if short and math.isclose(near, value, rel_tol=2e-15) else None
 
 
+def magnitude(value: Quantity) -> Quantity:
+    return -value if value < 0 else value
+
+
 def decimal(value: float, digits: int = _DIGITS) -> str:
     whole = 10**digits <= abs(value) < _LONGEST_EXACT
     return f"{value:.0f}" if whole else f"{value + 0.0:.{digits}g}"
@@ -73,7 +77,7 @@ def written(value: Quantity, digits: int = _DIGITS) -> str:
 
 
 def quantity(value: Quantity, digits: int = _DIGITS) -> Line:
-    top, _, bottom = written(abs(value), digits).partition("/")
+    top, _, bottom = written(magnitude(value), digits).partition("/")
     return (*(("−",) if value < 0 else ()), Ratio((top,), (bottom,)) if bottom else top)
 
 
@@ -88,7 +92,7 @@ def weighted_sum(terms: Iterable[tuple[Quantity, str]], digits: int = _DIGITS) -
     for multiple, symbol in terms:
         if multiple == 0:
             continue
-        size = quantity(abs(multiple), digits)
+        size = quantity(magnitude(multiple), digits)
         sign = (" − " if multiple < 0 else " + ") if line else "−" * int(multiple < 0)
         if symbol and size == ("1",):
             line += typeset(sign + symbol)

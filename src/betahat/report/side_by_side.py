@@ -14,7 +14,11 @@ _STARS = (0.05, 0.01, 0.001)
 _MAKETABLES_COLUMNS = {"estimate": "b", "se": "se", "t": "t", "p": "p", "low": "ci95l", "high": "ci95u"}
 _MAKETABLES_STATISTICS = {
     **{name: name for name in ("r2", "adj_r2", "aic", "bic", "df_model", "df_resid")},
-    "N": "nobs", "ll": "loglik", "fvalue": "f", "f_pvalue": "f_p", "r2_within": "within_r2",
+    "N": "nobs",
+    "ll": "loglik",
+    "fvalue": "f",
+    "f_pvalue": "f_p",
+    "r2_within": "within_r2",
 }
 
 

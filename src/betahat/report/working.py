@@ -117,7 +117,7 @@ class Working:
         exponents = rows.model.solution.exponents
         columns = rows.zero_unused(model_columns(rows, [*self.shown, self.width]))
         weights = rows.counted(
-            rows.used * 1.0 if rows.weights is None else np.ldexp(rows.weights, exponents[-1])
+            rows.used.astype(np.float64) if rows.weights is None else np.ldexp(rows.weights, exponents[-1])
         )
         resid = rows.zero_unused(rows.resid) * (self.fit.rss > 0)
         first = np.flatnonzero(rows.used)[:MOST_ROWS]

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from scipy.optimize import brentq
+from scipy.stats import t as student
+
+import betahat as bh
+
+X = np.arange(1.0, 11)
+
+
+def standards(seed=0, slope=2.0):
+    rng = np.random.default_rng(seed)
+    return {"x": X, "y": 1 + slope * X + rng.normal(0, 0.5, 10), "w": rng.uniform(0.5, 2, 10)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("slope", [2.0, -2.0])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_ends_are_where_the_prediction_band_meets_the_reading(seed, slope, intercept, weighted):
+    data = standards(seed, slope)
+    readings, weights = 1 + slope * 7 + np.array([0.1, -0.2]), np.array([1.0, 3.0 if weighted else 1.0])
+    design = np.column_stack([np.ones(10), X])[:, 1 - intercept :]
+    theirs = sm.WLS(data["y"], design, data["w"] if weighted else 1.0).fit()
+    mean = np.average(readings, weights=weights)
+
+    def gap(x, side):
+        row = np.array([1, x])[1 - intercept :]
+        spread = np.sqrt(row @ theirs.cov_params() @ row + theirs.scale / weights.sum())
+        return row @ theirs.params + side * student.ppf(0.95, theirs.df_resid) * spread - mean
+
+    fit = bh.ols(f"y ~ {int(intercept)} + x", data, weights="w" if weighted else None)
+    ours = fit.calibrate(readings, 0.9, weights if weighted else None)
+    expected = sorted(brentq(gap, -50, 50, args=(side,)) for side in (-1, 0, 1))
+    assert [ours.low, ours.x, ours.high] == pytest.approx(expected, rel=1e-11)
+    assert (ours.bounded, ours.extrapolated, ours.notes) == (True, False, ())
+
+
+def test_standard_error_is_the_textbook_one():
+    data = standards()
+    slope, intercept = np.polyfit(X, data["y"], 1)
+    sigma = np.sqrt(np.sum((data["y"] - intercept - slope * X) ** 2) / 8)
+    expected = sigma / slope * np.sqrt(1 + 1 / 10 + (9 - data["y"].mean()) ** 2 / (slope**2 * 82.5))
+    assert bh.ols("y ~ x", data).calibrate(9).se == pytest.approx(expected, rel=1e-12)
+
+
+@pytest.mark.parametrize(("shift", "x_unit", "y_unit"), [(1e9, 1, 1), (0, 1e-200, 1), (0, 1e200, 1e200)])
+def test_units_do_not_matter(shift, x_unit, y_unit):
+    data = standards()
+    plain = bh.ols("y ~ x", data).calibrate(9)
+    moved = bh.ols("y ~ x", {"x": X * x_unit + shift, "y": data["y"] * y_unit}).calibrate(9 * y_unit)
+    assert (moved.low - shift) / x_unit == pytest.approx(plain.low, abs=1e-12 + 3e-16 * shift)
+
+
+def test_cautions():
+    fit = bh.ols("y ~ x", standards())
+    with pytest.warns(bh.BetahatWarning, match="outside the calibrated range, 1 to 10"):
+        assert fit.calibrate(40).extrapolated
+    with pytest.warns(bh.BetahatWarning, match="replicates"):
+        fit.calibrate([4, 18])
+    with pytest.warns(bh.BetahatWarning, match="unbounded"):
+        flat = bh.ols("y ~ x", {"x": [1, 2, 3, 4], "y": [1, 3, 1, 3]}).calibrate(2)
+    assert (flat.x, flat.low, flat.high, flat.bounded) == (pytest.approx(2.5), -np.inf, np.inf, False)
+
+
+def test_a_perfect_line_gives_a_point():
+    found = bh.ols("y ~ x", {"x": X, "y": 2 * X}).calibrate(5)
+    assert (found.low, found.x, found.high) == (2.5, 2.5, 2.5)
+
+
+def test_without_rows_the_range_is_not_checked():
+    found = bh.ols("y ~ x", iter([standards()])).calibrate(9)
+    assert found.extrapolated is None and "not checked" in found.notes[0]
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x + w", "y ~ x + offset(w)", "y ~ poly(x, 2)"])
+def test_only_straight_lines(formula):
+    with pytest.raises(bh.UsageError, match="straight line"):
+        bh.ols(formula, standards()).calibrate(9)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [([], 0.9, 1), (np.nan, 0.9, 1), ("a", 0.9, 1), (9, 95, 1), (9, 0.9, 0), (9, 0.9, [1, 2]), (9,)],
+)
+def test_bad_arguments(arguments):
+    with pytest.raises(bh.UsageError):
+        bh.ols("y ~ x", standards(), weights="w").calibrate(*arguments)

@@ -1,0 +1,108 @@
+import re
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from markdown_it import MarkdownIt
+from support import quietly
+
+import betahat as bh
+
+POINTS = {"x": [0, 1, 2], "y": [0, 1, 3]}
+ODD = "<b>$x_1 & 5%"
+
+
+def words(html):
+    return "".join(ElementTree.fromstring(f"<div>{html}</div>").itertext())
+
+
+def flat(document):
+    return " ".join(document.text().split())
+
+
+@pytest.fixture
+def data():
+    rng = np.random.default_rng(3)
+    y, x, z = rng.normal(size=(3, 60))
+    return {"y": y, "x": x, "z": z, "s": x + z, "w": rng.integers(1, 4, 60), "g": list("abc") * 20}
+
+
+@pytest.mark.parametrize("exact", [False, True])
+def test_three_points(exact):
+    document = bh.ols("y ~ x", POINTS, exact=exact).explain()
+    for step in [
+        "S(b) = Σ e² = Σ (y - b₀ - b₁ x)²",
+        "∂S/∂b₁ = -2 Σ x (y - b₀ - b₁ x) = 0",
+        "3 b₀ + 3 b₁ = 4 3 b₀ + 5 b₁ = 7",
+        "(Σ y)/n = 4/3",
+        "b₁ = Sxy/Sxx = 3/2 b₀ = 4/3 - 3/2 · 1 = -1/6",
+        "0 0 0 -1/6 1/6 1 1 1 4/3 -1/3 2 2 3 17/6 1/6",
+        "Σ e = 0 Σ x e = 0",
+        "units of y per unit of x",
+    ]:
+        assert step in flat(document)
+    assert r"-\frac{1}{6}" in document.latex()
+    assert "$$\n" + r"\mathrm{RSS} = \frac{1}{6}" + "\n$$" in document.markdown()
+    assert "<mfrac><mrow><mn>3</mn></mrow><mrow><mn>2</mn></mrow></mfrac>" in document._repr_html_()
+
+
+def test_weights_and_no_intercept():
+    weighted = flat(bh.ols("y ~ x", POINTS, weights=[1, 2, 1]).explain())
+    assert "4 b₀ + 4 b₁ = 5 4 b₀ + 6 b₁ = 8" in weighted
+    assert "Σ w x e = 0" in weighted
+    origin = flat(bh.ols("y ~ 0 + x", POINTS).explain())
+    assert "(Σ x y)/(Σ x²) = 7/5" in origin
+    assert "Σ e = 0" not in origin
+
+
+def test_dependent_columns_show_every_minimiser():
+    text = flat(quietly(bh.ols, "y ~ x + z", {**POINTS, "z": [0, 2, 4]}).explain())
+    assert "z = 2·x" in text
+    assert "Intercept -1/6 0 -1/6 x 3/2 -2 0.3 z 0 1 3/5" in text
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"freq": "w", "offset": "z"}])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ 1",
+        "y ~ x",
+        "y ~ g",
+        "y ~ 0 + g",
+        "y ~ x + z + s",
+        "y ~ g * poly(x, 4)",
+        "y ~ x + x^2",
+        "y ~ x | g",
+    ],
+)
+def test_every_kind_of_model(formula, options, data):
+    document = quietly(bh.ols, formula, data, **options).explain()
+    checks = re.findall(r"^    Σ.* e = (.*)$", document.text(), re.MULTILINE)
+    assert checks and set(checks) == {"0"}
+    assert max(map(len, document.text().splitlines())) <= 80
+    assert document.latex().isascii()
+    assert "normal equations" in words(document.html())
+
+
+def test_long_and_wide_data_are_abridged():
+    rng = np.random.default_rng(0)
+    text = bh.ols(X=rng.normal(size=(5000, 80)), y=rng.normal(size=5000)).explain().text()
+    assert "And 4,990 more rows." in text and "And 71 more columns." in text
+    assert len(text.splitlines()) < 200
+
+
+def test_a_loaded_model(tmp_path):
+    bh.ols("y ~ x", POINTS).save(tmp_path / "model.json")
+    loaded = bh.load(tmp_path / "model.json")
+    assert "= -1/6" in loaded.explain() and "17/6" not in loaded.explain()
+    assert "17/6" in loaded.explain(data=POINTS)
+
+
+def test_a_name_stays_text():
+    fit = bh.ols(f"y ~ `{ODD}`", {ODD: POINTS["x"], "y": POINTS["y"]})
+    for document in fit.explain(), fit.summary(), bh.table([fit]):
+        count = flat(document).count(ODD)
+        assert count > 0
+        for html in document.html(), MarkdownIt().enable("table").render(document.markdown()):
+            assert words(html).count(ODD) == count and "<b>" not in html
+        assert document.latex().count(r"\textless{}b\textgreater{}\$x\_1 \& 5\%") == count
