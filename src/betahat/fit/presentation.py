@@ -54,10 +54,7 @@ class Presentation(Mathematics):
     def exact(self) -> "Rational":
         """coef, rss, r2, fitted and resid as fractions, for a fit made with exact=True."""
         if self.rational is None:
-            raise UsageError(
-                "This fit holds no fractions. Fit it with exact=True; saving, merging or updating a fit "
-                "drops them."
-            )
+            raise UsageError("This fit holds no fractions. Fit it with exact=True; a saved model drops them.")
         rational: Rational = self.rational
         return rational
 
