@@ -1,0 +1,96 @@
+"""The wild cluster bootstrap of one restriction, with the null imposed."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.covariance import Cluster, is_count
+from betahat.errors import LimitError, UsageError, require_choice
+from betahat.estimates import Estimates
+from betahat.inference.factors import cluster_factor, parameter_count
+from betahat.inference.grouping import Groups, GroupSums
+from betahat.inference.hypotheses import restrictions, scaled_departures
+from betahat.inference.wald import EXACT_FIT, Result, has_error, undefined
+from betahat.rows import Rows, reduce_rows
+
+#: Draws × clusters.
+MAX_MULTIPLIERS = 10**9
+_NAME = "Wild cluster bootstrap t"
+_MULTIPLIERS = {
+    "rademacher": np.array([-1.0, 1.0]),
+    "webb": np.outer([-1, 1], np.sqrt([0.5, 1, 1.5])).ravel(),
+}
+#: Fewer clusters than this have too few patterns of signs for a fine p-value.
+_WEBB_BELOW = 12
+
+
+def wild_bootstrap(
+    fit: Estimates, hypothesis: Any, q: Any, draws: int, seed: int, weights: str | None
+) -> Result:
+    model, spec = fit.model, fit.covariance.spec
+    require_choice("weights", weights, (None, *_MULTIPLIERS))
+    if not (is_count(draws, 1) and is_count(seed, 0)):
+        raise UsageError(f"draws={draws!r} and seed={seed!r} must be whole numbers, from 1 and from 0.")
+    if not isinstance(spec, Cluster) or len(spec.columns) > 1:
+        raise UsageError('The wild bootstrap needs one cluster column. Name it with cluster="column".')
+    matrix, targets = restrictions(fit, hypothesis, q)
+    if len(matrix) > 1:
+        raise UsageError('The wild bootstrap tests one restriction, like "a = b". Test them one at a time.')
+    if not has_error(model):
+        return undefined(_NAME, EXACT_FIT)
+    directions, values = scaled_departures(model, matrix, targets)
+    length = np.linalg.norm(directions.hi)
+    direction, departure = directions.hi[0] / length, values.hi[0] / length
+    if np.isnan(fit.covariance.standard_errors(direction[None])[0]):
+        return undefined(_NAME, "The clustered standard error is undefined; the fit's notes say why.")
+    task = partial(_cluster_sums, spec.columns, direction)
+    (keys,), sums = reduce_rows(model, fit.rows(), task, GroupSums.__add__, spec.columns).joined()
+    # In order of their keys, so that a seed means the same however the rows are ordered or split.
+    scores, pulls = np.split(sums[:, np.argsort(keys.astype(str) if keys.dtype == object else keys)], 2)
+    clusters = len(keys)
+    if int(draws) * clusters > MAX_MULTIPLIERS:
+        raise LimitError(
+            f"{draws:,} draws for {clusters:,} clusters are past the limit of {MAX_MULTIPLIERS:,} in all. "
+            "Use fewer draws; with many clusters, test() is enough."
+        )
+    observed = departure / np.linalg.norm(direction @ scores)
+    restricted = scores + pulls * departure
+    weights = weights or ("webb" if clusters < _WEBB_BELOW else "rademacher")
+    complete = len(_MULTIPLIERS[weights]) ** min(clusters, 64) <= draws
+    extreme = total = 0 if complete else 1
+    for multipliers in _draws(_MULTIPLIERS[weights], clusters, None if complete else draws, seed):
+        moved = multipliers @ restricted.T
+        spread = np.linalg.norm(multipliers * (direction @ restricted) - moved @ pulls, axis=1)
+        # A draw that gives back the sample ties with it, and rounding must not decide that tie.
+        extreme += int(np.count_nonzero(np.abs(moved @ direction) >= abs(observed) * (1 - 1e-9) * spread))
+        total += len(multipliers)
+    t = observed / np.sqrt(cluster_factor("CR1", clusters, model.nobs, parameter_count(model)))
+    how = f"All {total:,} patterns" if complete else f"{draws:,} draws, with seed {seed},"
+    return Result(
+        _NAME,
+        float(t),
+        None,
+        extreme / total,
+        f"{how} of {weights.title()} weights for {clusters:,} clusters.",
+    )
+
+
+def _cluster_sums(names: tuple[str, ...], direction: Floats, rows: Rows) -> GroupSums:
+    """Q'e and Q'Qd within each cluster, from which every draw's fit follows without the rows."""
+    counted = rows.counted(rows.q)
+    return Groups(rows, names).sums(np.vstack([counted * rows.pearson, counted * (direction @ rows.q)]))
+
+
+def _draws(points: Floats, clusters: int, draws: int | None, seed: int) -> Iterator[Floats]:
+    """Blocks of draws × clusters; every pattern once if `draws` is None."""
+    generator, step = np.random.default_rng(seed), max(2**18 // clusters, 1)
+    count = draws or len(points) ** clusters
+    for start in range(0, count, step):
+        numbers = np.arange(start, min(start + step, count))
+        if draws is None:
+            yield points[numbers[:, None] // len(points) ** np.arange(clusters) % len(points)]
+        else:
+            yield points[generator.integers(len(points), size=(len(numbers), clusters))]

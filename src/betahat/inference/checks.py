@@ -1,0 +1,114 @@
+"""Every assumption of a fit, tested, with what each result means."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from betahat.covariance import HAC, Cluster
+from betahat.errors import UsageError
+from betahat.estimates import Estimates
+from betahat.inference import influence, serial, specification
+from betahat.inference.wald import Result, undefined
+
+LEVEL = 0.05
+#: The usual rule of thumb for a variance inflation factor.
+_LARGE_VIF = 10
+
+
+class Check(NamedTuple):
+    assumption: str
+    result: Result
+    meaning: str
+    flagged: bool
+
+
+def _judged(assumption: str, result: Result, trouble: str, remedy: str) -> Check:
+    if math.isnan(result.p):
+        return Check(assumption, result, f"Not tested. {result.note}", False)
+    flagged = result.p < LEVEL
+    verdict = f"There is evidence that {trouble}. {remedy}" if flagged else f"No sign that {trouble}."
+    return Check(assumption, result, f"{verdict} {result.note}".strip(), flagged)
+
+
+def _in_order(name: str, test: Callable[[], Result], fit: Estimates) -> Check:
+    spec = fit.covariance.spec
+    try:
+        result = test()
+    except UsageError as refusal:  # Frequencies, or a source whose rows have no order.
+        result = undefined(name, str(refusal))
+    remedy = "If the rows are in order of time, use vcov=bh.HAC(); if they are in groups, bh.Cluster()."
+    if isinstance(spec, HAC | Cluster):
+        remedy = "The fit's standard errors allow for that within their lags or clusters."
+    return _judged("independent errors", result, "the errors of neighbouring rows are correlated", remedy)
+
+
+def _collinearity(fit: Estimates) -> Check:
+    table, assumption, name = influence.vif_columns(fit), "distinct predictors", "Largest VIF"
+    if len(table["term"]) < 2:
+        return Check(assumption, undefined(name, ""), "Not tested. It takes two terms to overlap.", False)
+    worst = int(np.argmax(table["adjusted"]))
+    term, widening = table["term"][worst], float(table["adjusted"][worst])
+    result = Result(name, widening**2, int(table["df"][worst]), math.nan)
+    if math.isinf(widening):
+        meaning = f"{term} is in an exact dependency, so its effect is not identified. Remove a term from it."
+        return Check(assumption, result._replace(statistic=math.nan), meaning, True)
+    flagged = widening**2 > _LARGE_VIF
+    meaning = f"Overlap with other terms makes the intervals of {term} {widening:.3g} times as wide"
+    ending = ". Predictions are not harmed; to separate the effects, centre, combine or drop terms."
+    return Check(assumption, result, meaning + (ending if flagged else ", which is modest."), flagged)
+
+
+def checks(fit: Estimates) -> list[Check]:
+    fit.rows()
+    small = fit.nobs <= specification.MAX_SHAPIRO_ROWS
+    return [
+        _judged(
+            "right mean",
+            specification.reset(fit),
+            "the mean curves in a way that the formula misses",
+            "Try a transform, a power, a spline or an interaction.",
+        ),
+        _judged(
+            "constant variance",
+            specification.breusch_pagan(fit),
+            "the variance changes with the predictors",
+            'Use vcov="HC3", or weights.'
+            if fit.covariance.classical
+            else "The fit's standard errors allow for that.",
+        ),
+        _in_order("Durbin-Watson", lambda: serial.durbin_watson(fit, "two-sided"), fit),
+        _in_order("Breusch-Godfrey", lambda: serial.breusch_godfrey(fit), fit),
+        _judged(
+            "normal errors",
+            specification.shapiro_wilk(fit) if small else specification.jarque_bera(fit),
+            "the errors are not normal",
+            "That matters for prediction intervals and in small samples. Try transforming the response.",
+        ),
+        _judged(
+            "no outliers",
+            influence.outlier_test(fit),
+            "a row lies further from the fit than chance explains",
+            "Check its values, and see influence() for its effect.",
+        ),
+        _collinearity(fit),
+    ]
+
+
+def check_columns(fit: Estimates) -> dict[str, Any]:
+    """test, statistic, df, p, meaning; then the assumption, and the denominator's df for an F."""
+    found = checks(fit)
+    results = [check.result for check in found]
+    df = np.array(
+        [each.df if isinstance(each.df, tuple) else (each.df, None) for each in results], np.float64
+    )
+    return {
+        "test": [each.name for each in results],
+        "statistic": np.array([each.statistic for each in results]),
+        "df": df[:, 0],
+        "p": np.array([each.p for each in results]),
+        "meaning": [check.meaning for check in found],
+        "assumption": [check.assumption for check in found],
+        "df_denominator": df[:, 1],
+    }

@@ -1,0 +1,101 @@
+"""What leaving out each row would do, in closed form; and how far the terms overlap."""
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.covariance import CANCELLED
+from betahat.distributions import t_two_sided
+from betahat.errors import warn
+from betahat.estimates import Estimates
+from betahat.inference.anova import columns_of, recoded
+from betahat.inference.factors import left_by, parameter_count
+from betahat.inference.grouping import refuse_to_hold
+from betahat.inference.wald import Result, has_error, on_coefficients, undefined
+from betahat.rows import Rows, per_row, reduce_rows
+
+_MEASURES = ("hat", "rstandard", "rstudent", "cooks_distance", "dffits")
+
+
+def _shares(rows: Rows) -> tuple[Floats, Floats]:
+    """1 − h, and the signed root of the share of the RSS that leaving out the row removes."""
+    left = left_by(rows.hat)
+    rss = float(rows.model.solution.rss.hi) if has_error(rows.model) else np.nan
+    return left, rows.pearson / np.sqrt(left * rss)
+
+
+def _measures(units: Floats, rows: Rows) -> Floats:
+    df, (left, roots) = rows.model.df_resid, _shares(rows)
+    rest = 1 - roots * roots
+    rstandard = roots * math.sqrt(max(df, 0))
+    rstudent = roots * np.sqrt((df - 1) / np.where((rest > CANCELLED) & (df > 1), rest, np.nan))
+    odds = rows.hat / left
+    table = np.empty((len(_MEASURES) + len(units), rows.batch.length))
+    table[0], table[1], table[2] = np.where(np.isnan(left), 1.0, rows.hat), rstandard, rstudent
+    table[3], table[4] = (
+        rstandard**2 * odds / (parameter_count(rows.model) or np.nan),
+        rstudent * np.sqrt(odds),
+    )
+    np.multiply(units @ rows.q, rstudent / np.sqrt(left), out=table[5:])
+    table[:, ~rows.used] = np.nan
+    return table
+
+
+def influence_columns(fit: Estimates) -> dict[str, Floats]:
+    """One entry for each input row; NaN where it was not used."""
+    names = [*_MEASURES, *(f"dfbetas[{name}]" for name in fit.names)]
+    refuse_to_hold(
+        len(names) * fit.model.moments.tally.rows, "The influence table", "Use outlier_test() or press()."
+    )
+    units = fit.directions / np.linalg.norm(fit.directions, axis=1)[:, None]
+    return dict(zip(names, per_row(fit.model, fit.rows(), partial(_measures, units)), strict=True))
+
+
+def _press(rows: Rows) -> float:
+    return float(np.sum(rows.counted(np.square(rows.pearson / left_by(rows.hat)))))
+
+
+def press(fit: Estimates) -> float:
+    total, unit = reduce_rows(fit.model, fit.rows(), _press, float.__add__), fit.model.solution.residual_unit
+    if math.isnan(total):
+        warn("PRESS is undefined: a row has leverage 1, so the others cannot predict it. See influence().")
+    return float(total * unit * unit)
+
+
+def _most_extreme(rows: Rows) -> tuple[float, float, str]:
+    roots = np.nan_to_num(_shares(rows)[1])
+    if not len(roots):
+        return 0.0, 0.0, ""
+    row = np.abs(roots).argmax(0, keepdims=True)
+    return abs(roots[row[0]]), roots[row[0]], rows.batch.where(row)
+
+
+def outlier_test(fit: Estimates) -> Result:
+    name, df = "Bonferroni outlier t", fit.df_resid - 1
+    if not has_error(fit.model) or df < 1:
+        return undefined(name, "Leaving out a row leaves no error to judge it by.")
+    _, root, place = reduce_rows(fit.model, fit.rows(), _most_extreme, max)
+    rest, note = 1 - root * root, f"The largest studentized residual is in {place}."
+    if rest < CANCELLED:
+        note += " It holds all of the RSS but rounding, so t is at least this large."
+    t = float(root * math.sqrt(df / max(rest, CANCELLED)))
+    return Result(name, t, df, min(float(t_two_sided(t, df)) * fit.nobs, 1.0), note)
+
+
+def vif_columns(fit: Estimates) -> dict[str, Any]:
+    """term, gvif, df, and GVIF^(1/(2·df)), which is how many times wider the intervals are."""
+    model = fit.model
+    terms = [coded for coded in model.coding.terms if coded.term and len(coded.numeric)]
+    constant = [()] if model.design.formula.intercept else []
+    logs, df = np.full(len(terms), np.inf), np.array([len(coded.numeric) for coded in terms], np.int64)
+    for k, coded in enumerate(terms):
+        if model.solution.identified[coded.span].all():
+            # The volume of the term's confidence region, over what it would be without the other terms.
+            alone = recoded(model, [*constant, coded.term]).solution.pivots[len(constant) :]
+            logs[k] = max(2 * on_coefficients(model, columns_of(coded)).log_volume + np.log(alone).sum(), 0.0)
+    with np.errstate(over="ignore"):
+        gvif, adjusted = np.exp(logs), np.exp(logs / (2 * df))
+    return {"term": [coded.name for coded in terms], "gvif": gvif, "df": df, "adjusted": adjusted}
