@@ -141,10 +141,8 @@ def with_covariance(
     if roles != design.roles:
         design = Design(design.formula, roles, source.kinds(columns_used(design.formula, roles)))
     if regained or (new and source.reduce(new, partial(_any_missing, new), or_, design.batch_rows)):
-        if fit.rational is not None:
-            raise UsageError(
-                "This covariance changes which rows are used. Fit again with both exact= and vcov=."
-            )
+        if fit.rational is not None or design.formula.absorbed:
+            raise UsageError("This covariance changes which rows are used. Fit again, giving it as vcov=.")
         # A pass under the old model makes sure that these are its data.
         reduce_rows(model, fit.rows(), bool, or_)
         model = fit_model(design.with_state({}), source)
