@@ -211,3 +211,39 @@ def test_only_effects():
 def test_refusals(call, message):
     with pytest.raises(bh.BetahatError, match=message):
         call(workers())
+
+
+def test_inference_equals_that_of_dummies():
+    data = workers()
+    for absorbed, kinds in ("worker", ["HC1", "HC3", "HC5"]), ("worker + firm", ["HC0", "HC1"]):
+        formula = f"y ~ x * f + z | {absorbed}"
+        fit = bh.ols(formula, data, weights="w")
+        dummies = with_dummies(formula, data, weights="w")
+        places = [dummies.position(name) for name in fit.names]
+        for vcov in (
+            *kinds,
+            bh.Cluster("c"),
+            bh.Cluster("worker", nested="count"),
+            bh.HAC(2, "year", "worker"),
+        ):
+            np.testing.assert_allclose(fit.with_vcov(vcov).se, dummies.with_vcov(vcov).se[places], rtol=1e-9)
+        np.testing.assert_allclose(fit.anova().f[:4], dummies.anova().f[-5:-1], rtol=1e-9)
+        assert fit.test("x = z").p == pytest.approx(dummies.test("x = z").p, rel=1e-8)
+        assert fit.f == pytest.approx(dummies.test(np.eye(len(dummies.names))[places]).statistic, rel=1e-9)
+        assert bh.compare(bh.ols(f"y ~ x | {absorbed}", data, weights="w"), fit).df[0] == 5
+        assert "Not tested" in fit.check().meaning[0] and (fit.vif().gvif >= 1).all()
+    one = bh.ols("y ~ x | worker", data, weights="w").influence()
+    np.testing.assert_allclose(
+        one, with_dummies("y ~ x | worker", data, weights="w").influence()[one.columns], rtol=1e-7
+    )
+
+
+def test_a_nested_factor_is_found_under_another_name(tmp_path):
+    data = workers().assign(team=lambda d: [f"{k // 4:0{1 + k % 2 * 2}}" for k in d.worker])
+    data.to_csv(tmp_path / "a.csv", index=False)
+    counted = bh.ols("y ~ x | worker + year", data, vcov=bh.Cluster("team", nested="count"))
+    ratio = counted.df_resid / (counted.nobs - 1 - 5)
+    for source in data, tmp_path / "a.csv", [data[:99], data[99:]]:
+        assert bh.ols("y ~ x | worker + year", source).with_vcov(bh.Cluster("team")).se == pytest.approx(
+            counted.se * ratio**0.5
+        )

@@ -248,3 +248,29 @@ def test_many_responses_from_a_matrix():
         coef, se = exact_ols(np.column_stack([np.ones(50), X]), Y[:, k])
         assert min(digits(fits.coef[k], coef, se), digits(fits.se[k], se), digits(fits[k].coef, coef)) >= 15
     np.testing.assert_allclose(np.diag(fits.residual_cov()), fits.sigma**2, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "vcov",
+    [
+        *(f"HC{k}" for k in range(6)),
+        "HC4m",
+        bh.Cluster("c"),
+        bh.Cluster("c", "f", scale="each"),
+        bh.HAC(time="t"),
+        bh.HAC(2, panel="h", adjust=True),
+    ],
+    ids=str,
+)
+def test_robust_errors_by_group_and_by_response(vcov):
+    data = panel(groups=4)
+    data["d"], data["x"] = data.groupby("g").cumcount() == 3, data.x.mask(data.u > 2) + 1e7
+    options = {"weights": "w", "vcov": vcov, **({} if isinstance(vcov, bh.HAC) else {"freq": "k"})}
+    fits = bh.ols_by("y ~ x + d + h", [data[:200], data[200:]], by="g", **options)
+    for k, rows in data.groupby("g"):
+        alone = quietly(bh.ols, "y ~ x + d + h", rows, **options)
+        np.testing.assert_allclose(
+            [fits.se[k], fits.p[k], quietly(fits.__getitem__, k).se], [alone.se, alone.p, alone.se], rtol=1e-9
+        )
+    both, alone = bh.ols("z + y ~ x + h", data, **options), bh.ols("y ~ x + h", data, **options)
+    np.testing.assert_allclose([both.se[1], both.p[1]], [alone.se, alone.p], rtol=1e-12)

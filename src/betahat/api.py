@@ -7,6 +7,7 @@ from betahat.errors import require_choice
 from betahat.estimates import Origin
 from betahat.fitting import finished, include_covariance
 from betahat.model import fit_model
+from betahat.sources.clusters import open_cluster
 from betahat.spelling import unknown_option
 
 
@@ -54,6 +55,8 @@ def ols(
     if exact:
         from betahat.exact import fit_exactly
 
+        if (cluster := open_cluster(data)) is not None:
+            cluster.require_local("exact=True")
         model, source, rational = fit_exactly(request)
     else:
         design, source = bind(request)
@@ -69,6 +72,4 @@ def ols(
             return fit_responses(design, source, vcov, aliased)
         else:
             model = fit_model(design, source)
-    return finished(
-        model, source, vcov, Origin(source.index is not None, tuple(source.notes), aliased), rational
-    )
+    return finished(model, source, vcov, Origin.of(source, aliased), rational)

@@ -13,9 +13,10 @@ from betahat.formula.functions import columns_in
 from betahat.formula.syntax import Name, render
 from betahat.formula.terms import Formula, expand, read, refuse_ambiguous_names
 from betahat.sources.base import KIND_WORDS, Kind, MemorySource, Numbers, Source
+from betahat.sources.clusters import is_dask_array
 from betahat.sources.columns import JoinedSource, aligned
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
-from betahat.sources.opening import as_frame, is_file, open_source
+from betahat.sources.opening import as_frame, is_streamed, open_source
 
 
 @dataclass(slots=True)
@@ -65,6 +66,8 @@ def bind(request: Request) -> tuple[Design, Source]:
     source: Source
     if request.X is None and request.y is None:
         formula, source = _from_formula(request, roles, arrays)
+    elif is_dask_array(request.X):
+        formula, source, arrays = *_from_dask_arrays(request, arrays), {}
     else:
         formula, source = _from_arrays(request)
     if arrays:
@@ -101,11 +104,24 @@ def _from_formula(request: Request, roles: Roles, arrays: Mapping[str, Any]) -> 
     return expand(parsed, dot), source
 
 
-def _from_arrays(request: Request) -> tuple[Formula, Source]:
+def _check_arrays(request: Request) -> None:
     if request.X is None or request.y is None or request.formula is not None or request.data is not None:
         raise UsageError("Give both X= and y=, or else a formula and data, but not a mixture.")
     if request.intercept is not True:
         require_choice("intercept", request.intercept, (True, False))
+
+
+def _from_dask_arrays(request: Request, arrays: Mapping[str, Any]) -> tuple[Formula, Source]:
+    from betahat.sources.clusters.dask_frames import array_source, column_of_ones
+
+    _check_arrays(request)
+    source, names, others = array_source(request.X, None, {"y": request.y, **arrays})
+    ones = column_of_ones(request.X, names) if request.intercept else None
+    return array_formula(tuple(names), tuple(others["y"]), bool(request.intercept), ones, True), source
+
+
+def _from_arrays(request: Request) -> tuple[Formula, Source]:
+    _check_arrays(request)
     frame = as_frame(request.X)
     x = matrix_source(request.X, "x") if frame is None else frame
     response = request.y if x.index is None else aligned("y", request.y, x.index)
@@ -168,7 +184,14 @@ def new_data(
     given = {name: values for name, values in (arrays or {}).items() if values is not None}
     wanted = [name for name in (*names, *optional) if name not in given]
     source: Source
-    if design.formula.arrays and not is_file(data):
+    if design.formula.arrays and is_dask_array(data):
+        from betahat.sources.clusters.dask_frames import array_source
+
+        source, given = (
+            array_source(data, design.formula.arrays[0], given if y is None else {"y": y, **given})[0],
+            {},
+        )
+    elif design.formula.arrays and (y is not None or not is_streamed(data)):
         source = _new_arrays(design, data, y)
     elif y is not None:
         raise UsageError("y= is for models fitted from arrays. Give a table that holds the response.")

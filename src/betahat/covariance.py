@@ -16,7 +16,9 @@ MAX_CLUSTER_COLUMNS = 4
 #: A variance below this share of the terms that it sums has no digits left.
 CANCELLED = 1e-13
 #: The cosine below which a direction counts as orthogonal to a blind one.
-_ORTHOGONAL = 1e-9
+ORTHOGONAL = 1e-9
+#: A robust variance below this share of the classical one comes from scores that cancel exactly.
+VANISHED = 1e-24
 
 
 def is_count(value: object, least: int) -> bool:
@@ -29,15 +31,18 @@ class Cluster:
 
     kind: "CR1", "CR2" (bias-reduced, with Satterthwaite df) or "CR3" (the jackknife).
     scale: whether each term of a multi-way sum uses the least cluster count ("min") or its own ("each").
+    nested: whether absorbed factors that are nested in a cluster are left out of k ("omit") or not ("count").
     """
 
     columns: tuple[Any, ...]
     kind: str
     scale: str
+    nested: str
 
-    def __init__(self, *columns: Any, kind: str = "CR1", scale: str = "min") -> None:
+    def __init__(self, *columns: Any, kind: str = "CR1", scale: str = "min", nested: str = "omit") -> None:
         require_choice("kind", kind, ("CR1", "CR2", "CR3"))
         require_choice("scale", scale, ("min", "each"))
+        require_choice("nested", nested, ("omit", "count"))
         if not 1 <= len(columns) <= MAX_CLUSTER_COLUMNS or not all(hasattr(c, "__len__") for c in columns):
             raise UsageError(
                 f"Cluster takes 1 to {MAX_CLUSTER_COLUMNS} columns, each a name or an array, "
@@ -48,7 +53,7 @@ class Cluster:
             raise UsageError("Cluster names the same column twice. Give each once.")
         if len(columns) > 1 and kind != "CR1":
             raise UsageError(f'{kind} is defined for one cluster column. Give one, or use kind="CR1".')
-        self.__dict__.update(columns=columns, kind=kind, scale=scale)
+        self.__dict__.update(columns=columns, kind=kind, scale=scale, nested=nested)
 
 
 @dataclass(frozen=True)
@@ -183,7 +188,7 @@ class Covariance:
         if self.blind is None:
             return np.zeros(len(directions), bool)
         along = np.abs(directions @ self.blind.T).max(1, initial=0)
-        blind: Mask = along > _ORTHOGONAL * np.linalg.norm(directions, axis=1)
+        blind: Mask = along > ORTHOGONAL * np.linalg.norm(directions, axis=1)
         return blind
 
     def standard_errors(self, directions: Floats) -> Floats:
@@ -273,7 +278,7 @@ def _spec_from_plain(plain: Any) -> Any:
         require_choice("vcov", plain, ("iid", *HC_KINDS))
         return plain
     if plain["type"] == "Cluster" and isinstance(plain["columns"], list) and _all_text(*plain["columns"]):
-        return Cluster(*plain["columns"], kind=plain["kind"], scale=plain["scale"])
+        return Cluster(*plain["columns"], kind=plain["kind"], scale=plain["scale"], nested=plain["nested"])
     if plain["type"] == "HAC" and all(isinstance(plain[key], str | None) for key in ("time", "panel")):
         return HAC(plain["lags"], plain["time"], plain["panel"], plain["adjust"])
     raise ValueError("its kind is not known")

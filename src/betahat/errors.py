@@ -4,6 +4,7 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from types import FrameType
 
 
 class BetahatError(Exception):
@@ -16,6 +17,10 @@ class FormulaError(BetahatError, ValueError):
 
 class DataError(BetahatError, ValueError):
     """The data cannot be read, or cannot be used in this model."""
+
+
+class ChangedDataError(DataError):
+    """A later pass found other rows than the fit did."""
 
 
 class UsageError(BetahatError, ValueError):
@@ -49,13 +54,25 @@ class BetahatWarning(UserWarning):
     """The base of every warning."""
 
 
-def warn(message: str) -> None:
-    """Warn at the caller's own line, however deep inside the package this is called."""
+def outermost_frame() -> tuple[FrameType, int]:
+    """The frame at which the user's code entered the package, and how far up the stack it is from the caller."""
     package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, BetahatWarning, stacklevel=level)
+    frame = found = sys._getframe(1)
+    level = depth = 1
+    while frame.f_back:
+        frame, depth = frame.f_back, depth + 1
+        if frame.f_code.co_filename.startswith(package):
+            if not frame.f_code.co_name.startswith("_"):
+                found = frame
+            level = depth
+        elif not frame.f_code.co_filename.startswith("<"):
+            break
+    return found, level
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep inside the package this is called."""
+    warnings.warn(message, BetahatWarning, stacklevel=outermost_frame()[1] + 1)
 
 
 def quoted(value: object) -> str:

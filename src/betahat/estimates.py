@@ -35,6 +35,11 @@ class Origin(NamedTuple):
     notes: tuple[str, ...] = ()
     aliased: str = "drop"
 
+    @staticmethod
+    def of(source: Source, aliased: str) -> "Origin":
+        """After the pass, since some notes arise in it."""
+        return Origin(source.gives_pandas, tuple(source.notes), aliased)
+
 
 def frozen(values: Array) -> Array:
     values.setflags(write=False)

@@ -12,9 +12,8 @@ from betahat.chunk import Chunk, feed
 from betahat.design.design import Design
 from betahat.design.screening import row_counts, tallied
 from betahat.design.values import widened
-from betahat.errors import LimitError
 from betahat.keyed import Keys, Pile, padded, spread
-from betahat.limits import MAX_GROUP_MOMENTS
+from betahat.limits import refuse_to_hold
 from betahat.model import merged
 from betahat.moments import GROUP, Block, Layout, Levels, Moments
 from betahat.sources.base import Batch, Numbers, Source
@@ -83,11 +82,11 @@ def _refuse_too_many(groups: int, layout: Layout, levels: Any) -> None:
         * len(layout.blocks[b].columns)
         for (a, b), axes in layout.axes.items()
     )
-    if numbers > MAX_GROUP_MOMENTS:
-        raise LimitError(
-            f"{groups:,} groups of this model need {numbers:,} sums, and the limit is {MAX_GROUP_MOMENTS:,}. "
-            "Fit some of the groups at a time, or use fewer columns."
-        )
+    refuse_to_hold(
+        numbers,
+        f"The moments of {groups:,} groups",
+        "Fit some of the groups at a time, or use fewer columns.",
+    )
 
 
 def group_moments(

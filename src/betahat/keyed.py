@@ -6,14 +6,15 @@ from typing import Any, Generic, Protocol, Self, TypeVar
 
 import numpy as np
 
-from betahat.arrays import Array, Codes, Integers
+from betahat.arrays import Array, Codes, Floats, Integers
 from betahat.kernels.keys import factorise
 from betahat.lazy import lazy
+from betahat.limits import refuse_to_hold
 from betahat.moments import Levels, level_name
 from betahat.sources.base import Column, Labels, as_times
 
 
-def _numbered(values: Array) -> tuple[Codes, Array]:
+def numbered(values: Array) -> tuple[Codes, Array]:
     if values.dtype.kind == "M":
         codes, ticks = factorise(values.view(np.int64))
         return codes, ticks.view(values.dtype)
@@ -63,7 +64,7 @@ class Keys:
         pairs = zip(self.columns, other.columns, strict=True)
         codes, keys = _crossed(
             [
-                _numbered(np.concatenate(pair) if len(pair[0]) and len(pair[1]) else max(pair, key=len))
+                numbered(np.concatenate(pair) if len(pair[0]) and len(pair[1]) else max(pair, key=len))
                 for pair in pairs
             ]
         )
@@ -109,10 +110,10 @@ class Keys:
     @lazy
     def _finders(self) -> list[Callable[[Array], Codes]]:
         """For the first column, and then for each further column and its pairs with those before."""
-        codes, values = _numbered(self.columns[0])
+        codes, values = numbered(self.columns[0])
         finders = [_finder(values)]
         for column in self.columns[1:]:
-            part, values = _numbered(column)
+            part, values = numbered(column)
             codes, pairs = factorise(codes.astype(np.int64) << 32 | part)
             finders += _finder(values), _finder(pairs)
         return finders
@@ -168,6 +169,28 @@ def padded(values: Array, length: int) -> Array:
     return (
         np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)]) if missing else values
     )
+
+
+def summed(values: Floats, codes: Array, size: int) -> Floats:
+    """quantities × rows to quantities × groups."""
+    codes, sums = codes.astype(np.intp, copy=False), np.empty((len(values), size))
+    for total, row in zip(sums, values, strict=True):
+        total[:] = np.bincount(codes, row, size)[:size]
+    return sums
+
+
+@dataclass
+class KeyedSums:
+    keys: Keys
+    #: groups × quantities.
+    values: Floats
+
+    def __add__(self, other: "KeyedSums") -> "KeyedSums":
+        keys, picks = self.keys.union(other.keys)
+        refuse_to_hold(len(keys) * self.values.shape[1], "The sums by group", "Use fewer groups or terms.")
+        values = spread(other.values, picks)
+        values[: len(self.keys)] += self.values
+        return KeyedSums(keys, values)
 
 
 class _ByKey(Protocol):

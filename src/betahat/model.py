@@ -13,7 +13,7 @@ from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design, label
 from betahat.design.screening import batch_moments
 from betahat.design.state import with_state
-from betahat.errors import DataError, UsageError, counted, listing, quoted
+from betahat.errors import ChangedDataError, DataError, UsageError, counted, listing, quoted
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
 from betahat.lazy import lazy
@@ -202,6 +202,6 @@ def refuse_absorbed(model: Model, what: str, why: str) -> None:
 
 
 def changed_data() -> DataError:
-    return DataError(
+    return ChangedDataError(
         "These are not the rows that were fitted: the data have changed since. Fit the model again."
     )

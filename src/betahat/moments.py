@@ -199,6 +199,17 @@ class Moments:
             levels[factor] = old.in_order(weights.any(tuple(range(1, weights.ndim))))
         return self.on_levels(tuple(levels))
 
+    def of_response(self, layout: Layout, k: int) -> "Moments":
+        """As if the k-th response were the only one, which gives this layout."""
+        terms = len(layout.blocks[0].columns) - 1
+        columns = [*range(terms), terms + k]
+        tables = {(a, b): table if a else table[..., columns, :] for (a, b), table in self.tables.items()}
+        tables[0, 0] = tables[0, 0][:, columns]
+        exponent = None if self.exponent is None else self.exponent[[*columns, -1]]
+        return Moments(
+            layout, tables, self.levels, self.shift[columns], exponent, self.noise[columns], self.tally
+        )
+
     def __add__(self, other: "Moments") -> "Moments":
         a, b, tally = self, other, self.tally + other.tally
         if not (a.tally.used and b.tally.used):

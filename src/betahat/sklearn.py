@@ -17,7 +17,6 @@ from betahat.estimates import Origin
 from betahat.fit import Fit
 from betahat.inference.geometry import solutions
 from betahat.model import Model, accumulate, refined, solved
-from betahat.moments import Moments
 from betahat.pooling import pooled
 from betahat.sources.base import MemorySource, Source
 from betahat.sources.columns import JoinedSource
@@ -79,7 +78,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
             raise
         fits = []
         for k, response in enumerate(both.response_names):
-            own, design = _of_response(moments, len(x.names), k), self._design(x, (response,), weights)
+            design = self._design(x, (response,), weights)
+            own = moments.of_response(design.layout, k)
             if earlier:
                 model = pooled(replace(earlier[k], design=design) if weights else earlier[k], [own])
             elif not moments.tally.used:
@@ -188,16 +188,3 @@ def _weights(given: Any, rows: int) -> Array | None:
             f"sample_weight has shape {weights.shape}, but X has {rows:,} rows. Give one for each row."
         )
     return weights
-
-
-def _of_response(moments: Moments, features: int, response: int) -> Moments:
-    """Those of the constant, X and one of the responses."""
-    kept = [*range(features + 1), features + 1 + response]
-    return replace(
-        moments,
-        layout=moments.layout.dense(len(kept)),
-        tables={(0, 0): moments.tables[0, 0].map(lambda half: half[np.ix_(kept, kept)])},
-        shift=moments.shift[kept],
-        exponent=None if moments.exponent is None else moments.exponent[[*kept, -1]],
-        noise=moments.noise[kept],
-    )

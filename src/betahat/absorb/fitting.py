@@ -162,6 +162,7 @@ def _with_levels_of(grouped: Grouped, kept: np.ndarray) -> Moments:
 
 
 def _several_factors(design: Design, source: Source, singletons: str) -> AbsorbedModel:
+    source.require_local("Absorbing several factors")
     whole = collect(source, design.names)
     held = (
         source if source.in_memory else HeldSource({name: whole[name] for name in design.names}, whole.length)

@@ -12,6 +12,7 @@ from betahat.arrays import Codes, Floats, Mask
 from betahat.chunk import EXACT, Chunk
 from betahat.design.coding import Coding
 from betahat.design.design import Design, label
+from betahat.errors import UsageError
 from betahat.formula.functions import columns_in
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
@@ -172,7 +173,11 @@ class WithinDesign(RestrictedDesign):
         return np.where(self.outside(batch), np.nan, total if offsets is None else total + offsets)
 
     def known_leverage(self, batch: Batch) -> Floats:
-        assert self.effects.totals is not None
+        if self.effects.totals is None:
+            raise UsageError(
+                "Leverage, which HC2 and up, influence and the residual plots need, is not computed with several absorbed "
+                "factors. Use HC1 or clustered errors, or write the smaller factors as terms, like C(year)."
+            )
         leverage: Floats = 1 / self.effects.totals[self.codes(batch)[0]]
         return leverage
 
@@ -192,6 +197,17 @@ class WithinCoding(Coding):
         )
         spans = {coded.term: range(coded.span.start, coded.span.stop) for coded in design.coding.terms}
         self._picks = [1 + k for coded in self.terms for k in spans[coded.term]] + [design.coding.width + 1]
+
+    def recoded(self, terms: Sequence[Term] | None, contrast: str | None) -> "WithinCoding":
+        # Without such an interaction, no test depends on the contrasts.
+        if contrast and any(
+            len(coded.term) > 1 and self.design.factors_of(coded.term) for coded in self.terms
+        ):
+            raise UsageError(
+                "Type III tests of an interaction with a factor are not available with absorbed factors. Use type=2."
+            )
+        assert isinstance(self.design, WithinDesign)
+        return WithinCoding(self.design, None if terms is None else [term for term in terms if term])
 
     def system(self, moments: Moments, *, shifted: bool = True) -> System:
         gram, picks = moments.tables[0, 0], self._picks

@@ -133,7 +133,11 @@ def _described(fit: "bh.Fit", level: float, form: str | None, check: bool = Fals
     from betahat.report.tables import as_json, records
 
     if form == "json":
-        more = {} if fit.rational is None else {"exact": fit.rational.as_plain()}
+        more = (
+            {}
+            if fit.rational is None
+            else {"exact": {name: getattr(fit.exact, name) for name in ("coef", "rss", "r2")}}
+        )
         if check:
             from betahat.inference.checks import check_columns
 

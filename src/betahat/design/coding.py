@@ -75,6 +75,10 @@ class Coding:
         self.numeric = np.concatenate([*(each.numeric for each in self.terms), responses])
         self._find_anchors()
 
+    def recoded(self, terms: Sequence[Term] | None, contrast: str | None) -> "Coding":
+        """Another model of the same moments."""
+        return Coding(self.design, self.levels, terms, contrast)
+
     def _axis(self, variable: Node, term: Term) -> _Axis:
         if variable not in self.design.factors:
             width = self.design.width_of(variable)

@@ -138,6 +138,13 @@ class Design:
         design.state = state
         return design
 
+    def with_roles(self, roles: Roles, kinds: Sequence[Kind]) -> "Design":
+        """With other required columns."""
+        design = copy(self)
+        design.roles, design.names = roles, columns_used(self.formula, roles)
+        design.kinds = dict(zip(design.names, kinds, strict=True))
+        return design
+
     def with_responses(self, responses: tuple[Node, ...]) -> "Design":
         """The same model for some of its responses."""
         sides = " + ".join(map(render, responses)), render_right(self.formula)

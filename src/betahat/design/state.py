@@ -161,24 +161,28 @@ class _Histogram:
     #: In order, and without their last `coarseness` bits.
     keys: Array
     counts: Floats
+    most: int
     coarseness: int = 0
 
     def compacted(self) -> "_Histogram":
         keys, coarseness = self.keys, self.coarseness
-        while np.count_nonzero(changes := keys[1:] != keys[:-1]) >= _BINS:
+        while np.count_nonzero(changes := keys[1:] != keys[:-1]) >= self.most:
             keys, coarseness = keys >> 4, coarseness + 4
         starts = np.flatnonzero(np.append(True, changes))[: len(keys)]
-        return _Histogram(keys[starts], np.add.reduceat(self.counts, starts), coarseness)
+        return _Histogram(keys[starts], np.add.reduceat(self.counts, starts), self.most, coarseness)
 
     def __add__(self, other: "_Histogram") -> "_Histogram":
         coarseness = max(self.coarseness, other.coarseness)
         keys = np.concatenate([part.keys >> coarseness - part.coarseness for part in (self, other)])
         order = np.argsort(keys, kind="stable")
-        return _Histogram(keys[order], np.append(self.counts, other.counts)[order], coarseness).compacted()
+        return _Histogram(
+            keys[order], np.append(self.counts, other.counts)[order], self.most, coarseness
+        ).compacted()
 
 
 def _count(variable: _Variable, starts: Array, stops: Array) -> _Histogram:
     """One pass over the values whose keys lie in these closed ranges."""
+    most = max(_BINS, 32 * len(starts))  # Enough for every range to be split, or the search would not end.
 
     def task(values: Doubles, freq: Floats | None) -> _Histogram:
         keys = _keys(values.hi + 0.0)
@@ -192,6 +196,6 @@ def _count(variable: _Variable, starts: Array, stops: Array) -> _Histogram:
             for ends in zip(keys.searchsorted(starts), keys.searchsorted(stops, "right"), strict=True)
         ]
         keys, freq = (np.concatenate([column[span] for span in spans]) for column in (keys, freq))
-        return _Histogram(keys, freq).compacted()
+        return _Histogram(keys, freq, most).compacted()
 
     return variable.reduce(task, _Histogram.__add__)

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from betahat.errors import UnknownAttributeError
 from betahat.fit.diagnosis import Diagnosis
 from betahat.fit.pictures import Pictures
 from betahat.fit.presentation import Presentation
@@ -11,6 +12,11 @@ from betahat.spelling import unknown_attribute
 
 class Fit(Diagnosis, Pictures, Presentation, Storage):
     """The result of `ols`. Its size depends on the number of coefficients, not of rows."""
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise UnknownAttributeError(
+            f"A Fit cannot be changed, so {name!r} cannot be set. Keep it in a variable."
+        )
 
     if not TYPE_CHECKING:
 

@@ -11,8 +11,9 @@ from betahat.errors import UsageError
 from betahat.estimates import Estimates, frozen
 from betahat.inference import geometry, prediction
 from betahat.lazy import lazy
-from betahat.rows import per_row
+from betahat.rows import per_row, rows_per_batch
 from betahat.sources.base import Source
+from betahat.sources.clusters import ClusterSource
 from betahat.tables import make_table
 
 
@@ -55,12 +56,19 @@ class Mathematics(Estimates):
         *,
         offset: Any = None,
     ) -> Any:
-        """An array; or, with interval="confidence" or "prediction", a table: fit, se, low, high."""
+        """An array; or, with interval="confidence" or "prediction", a table: fit, se, low, high.
+
+        For Dask or Spark data, a lazy frame.
+        """
         predictor, source = prediction.prepare(self, new, interval, level, weights, offset)
+        if isinstance(source, ClusterSource):
+            return source.mapped(
+                predictor.columns, predictor.values, predictor.outputs, rows_per_batch(self.model)
+            )
         values = np.concatenate([table for table, _ in prediction.predictions(predictor, source)], axis=1)
         if interval is None:
             return values[0]
-        pandas = self.origin.pandas or source.index is not None
+        pandas = self.origin.pandas or source.gives_pandas
         return make_table(
             dict(zip(predictor.outputs, values, strict=True)), pandas=pandas, index=source.index
         )

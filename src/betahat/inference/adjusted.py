@@ -17,8 +17,9 @@ from betahat.errors import listing, quoted
 from betahat.estimates import Estimates
 from betahat.inference.clustered import described
 from betahat.inference.factors import cluster_factor, parameter_count
-from betahat.inference.grouping import Groups, GroupSums, refuse_to_hold
-from betahat.model import Model
+from betahat.inference.grouping import Groups, GroupSums
+from betahat.limits import refuse_to_hold
+from betahat.model import Model, refuse_absorbed
 from betahat.rows import Rows, reduce_rows
 from betahat.sources.base import Source
 
@@ -29,13 +30,16 @@ _SINGULAR = 1e-11
 
 
 def adjusted(model: Model, source: Source, spec: Cluster) -> Covariance:
+    refuse_absorbed(model, spec.kind, "it needs their leverage within each cluster")
+    source.require_local(spec.kind)
     rank, doubled = model.rank, spec.kind == "CR2" and model.design.roles.weights is not None
     side = 2 * rank if doubled else rank
     task = partial(_cross_products, spec.columns, doubled)
-    (keys,), packed = reduce_rows(model, source, task, partial(_merged, side), spec.columns).joined()
+    sums = reduce_rows(model, source, task, partial(_merged, side), spec.columns).total()
+    keys = sums.keys
     _refuse_too_large(len(keys), side)
     products, (upper, lower) = np.empty((len(keys), side + 1, side + 1)), np.triu_indices(side + 1)
-    products[:, upper, lower] = products[:, lower, upper] = packed.T
+    products[:, upper, lower] = products[:, lower, upper] = sums.values
     grams, scores, link = products[:, :side, :side], products[:, :side, side:], np.eye(side)
     if doubled:
         link = np.roll(link, rank, 0)
@@ -53,7 +57,7 @@ def adjusted(model: Model, source: Source, spec: Cluster) -> Covariance:
     if len(keys) < 2:
         return covariance
     if singular.any():
-        alone = listing([quoted(key) for key in keys[singular.any(1)][:1000]], 3)
+        alone = listing([quoted(key) for key in keys[singular.any(1)][:1000].names()], 3)
         note = (
             f"Some clusters ({alone}) fix part of the fit alone, as when a cluster has a dummy of its own, "
             f"so {spec.kind} cannot tell the variance of that part."
@@ -88,7 +92,7 @@ def _refuse_too_large(clusters: int, side: int) -> None:
 
 def _merged(side: int, first: GroupSums, second: GroupSums) -> GroupSums:
     both = first + second
-    _refuse_too_large(both.parts[0][1].shape[1], side)
+    _refuse_too_large(len(both.parts[0].keys), side)
     return both
 
 

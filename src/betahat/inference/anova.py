@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array, Floats
-from betahat.design.coding import CodedTerm, Coding
+from betahat.design.coding import CodedTerm
 from betahat.distributions import f_tail
 from betahat.errors import UsageError, listing, require_choice, warn
 from betahat.estimates import Estimates
@@ -19,7 +19,8 @@ from betahat.inference.geometry import project
 from betahat.inference.grouping import Groups, GroupSums
 from betahat.inference.wald import EXACT_FIT, Result, f_result, has_error, on_coefficients, undefined
 from betahat.kernels.double import Doubles
-from betahat.model import Model, solve_coded
+from betahat.keyed import Pile
+from betahat.model import Model, refuse_absorbed, solve_coded
 from betahat.rows import Rows, per_row, reduce_rows
 
 CLASSICAL_ONLY = (
@@ -32,7 +33,7 @@ _OUTSIDE = 1e-6
 
 def recoded(model: Model, terms: Sequence[Term] | None = None, contrast: str | None = None) -> Model:
     """Another model of the same moments."""
-    coding = Coding(model.design, model.moments.levels, terms, contrast)
+    coding = model.coding.recoded(terms, contrast)
     return replace(model, coding=coding, solution=solve_coded(coding, model.moments), refined=False)
 
 
@@ -170,6 +171,11 @@ def _profile(probe: Floats, rows: Rows) -> Floats:
 
 def _require_nested(small: Estimates, big: Estimates) -> None:
     """If a random combination of the small model's columns lies among the big one's, then all do."""
+    for fit in small, big:
+        refuse_absorbed(
+            fit.model, "compare() beyond adding terms", "the nesting of the effects is not checked"
+        )
+        fit.rows().require_local("compare() beyond adding terms")
     generator = np.random.default_rng(0)
     (weights, resid, probe), (big_weights, big_resid, _) = (
         per_row(fit.model, fit.rows(), partial(_profile, generator.uniform(1, 2, fit.rank)))
@@ -193,12 +199,15 @@ def _require_nested(small: Estimates, big: Estimates) -> None:
 def lack_of_fit(fit: Estimates) -> Result:
     """The model against one with a free mean for each distinct row of predictors."""
     model, name = fit.model, "Lack-of-fit F"
+    refuse_absorbed(model, "The lack-of-fit test", "rows with equal predictors differ in their effects")
     names = columns_in(*model.design.variables)
     if not has_error(model):
         return undefined(name, EXACT_FIT)
     if not names:
         return undefined(name, "The model has no predictors.")
-    weights, totals = reduce_rows(model, fit.rows(), partial(_replicates, names), GroupSums.__add__).totals()
+    weights, totals = (
+        reduce_rows(model, fit.rows(), partial(_replicates, names), Pile.__add__).total().values.T
+    )
     df = (len(weights) - model.rank, model.nobs - len(weights))
     if df[0] <= 0:
         return undefined(name, "The model already has a free mean for each distinct row of predictors.", df)

@@ -14,6 +14,8 @@ from betahat.inference.factors import cluster_factor, parameter_count
 from betahat.inference.grouping import Groups, GroupSums
 from betahat.inference.hypotheses import restrictions, scaled_departures
 from betahat.inference.wald import EXACT_FIT, Result, has_error, undefined
+from betahat.keyed import Pile
+from betahat.model import refuse_absorbed
 from betahat.rows import Rows, reduce_rows
 
 #: Draws × clusters.
@@ -47,7 +49,10 @@ def wild_bootstrap(
     if np.isnan(fit.covariance.standard_errors(direction[None])[0]):
         return undefined(_NAME, "The clustered standard error is undefined; the fit's notes say why.")
     task = partial(_cluster_sums, spec.columns, direction)
-    (keys,), sums = reduce_rows(model, fit.rows(), task, GroupSums.__add__, spec.columns).joined()
+    if model.absorbed and model.counted_parameters(fit.rows(), spec.columns) > model.rank + 1:
+        refuse_absorbed(model, "The wild bootstrap", "some are not nested in the clusters")
+    total = reduce_rows(model, fit.rows(), task, Pile.__add__, spec.columns).total()
+    (keys,), sums = total.keys.columns, total.values.T
     # In order of their keys, so that a seed means the same however the rows are ordered or split.
     scores, pulls = np.split(sums[:, np.argsort(keys.astype(str) if keys.dtype == object else keys)], 2)
     clusters = len(keys)

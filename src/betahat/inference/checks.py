@@ -32,12 +32,15 @@ def _judged(assumption: str, result: Result, trouble: str, remedy: str) -> Check
     return Check(assumption, result, f"{verdict} {result.note}".strip(), flagged)
 
 
-def _in_order(name: str, test: Callable[[], Result], fit: Estimates) -> Check:
-    spec = fit.covariance.spec
+def _unless_refused(name: str, test: Callable[[Estimates], Result], fit: Estimates) -> Result:
     try:
-        result = test()
-    except UsageError as refusal:  # Frequencies, or a source whose rows have no order.
-        result = undefined(name, str(refusal))
+        return test(fit)
+    except UsageError as refusal:  # Frequencies, or absorbed factors.
+        return undefined(name, str(refusal))
+
+
+def _in_order(name: str, test: Callable[[Estimates], Result], fit: Estimates) -> Check:
+    spec, result = fit.covariance.spec, _unless_refused(name, test, fit)
     remedy = "If the rows are in order of time, use vcov=bh.HAC(); if they are in groups, bh.Cluster()."
     if isinstance(spec, HAC | Cluster):
         remedy = "The fit's standard errors allow for that within their lags or clusters."
@@ -61,25 +64,25 @@ def _collinearity(fit: Estimates) -> Check:
 
 
 def checks(fit: Estimates) -> list[Check]:
-    fit.rows()
+    fit.rows().require_local("check()")
     small = fit.nobs <= specification.MAX_SHAPIRO_ROWS
     return [
         _judged(
             "right mean",
-            specification.reset(fit),
+            _unless_refused("RESET", specification.reset, fit),
             "the mean curves in a way that the formula misses",
             "Try a transform, a power, a spline or an interaction.",
         ),
         _judged(
             "constant variance",
-            specification.breusch_pagan(fit),
+            _unless_refused("Breusch-Pagan", specification.breusch_pagan, fit),
             "the variance changes with the predictors",
             'Use vcov="HC3", or weights.'
             if fit.covariance.classical
             else "The fit's standard errors allow for that.",
         ),
-        _in_order("Durbin-Watson", lambda: serial.durbin_watson(fit, "two-sided"), fit),
-        _in_order("Breusch-Godfrey", lambda: serial.breusch_godfrey(fit), fit),
+        _in_order("Durbin-Watson", lambda each: serial.durbin_watson(each, "two-sided"), fit),
+        _in_order("Breusch-Godfrey", serial.breusch_godfrey, fit),
         _judged(
             "normal errors",
             specification.shapiro_wilk(fit) if small else specification.jarque_bera(fit),
@@ -88,7 +91,7 @@ def checks(fit: Estimates) -> list[Check]:
         ),
         _judged(
             "no outliers",
-            influence.outlier_test(fit),
+            _unless_refused("Bonferroni outlier t", influence.outlier_test, fit),
             "a row lies further from the fit than chance explains",
             "Check its values, and see influence() for its effect.",
         ),

@@ -12,8 +12,9 @@ from betahat.arrays import Floats
 from betahat.chunk import Chunk, feed
 from betahat.covariance import CANCELLED, Cluster, Covariance
 from betahat.inference.factors import cluster_factor, parameter_count
-from betahat.inference.grouping import Groups, GroupSums, summed
+from betahat.inference.grouping import Groups, GroupSums
 from betahat.kernels.double import Doubles
+from betahat.keyed import summed
 from betahat.model import Model
 from betahat.moments import Block, Layout, Levels
 from betahat.rows import Rows, reduce_rows
@@ -27,12 +28,13 @@ def clustered(model: Model, source: Source, spec: Cluster) -> Covariance:
     ways = len(spec.columns)
     subsets = [subset for size in range(1, ways + 1) for subset in combinations(spec.columns, size)]
     sums = reduce_rows(model, source, partial(_scores_by, subsets), _merged, spec.columns)
-    scores = [each.totals() for each in sums]
+    scores = [each.total().values.T for each in sums]
     counts = [each.shape[1] for each in scores[:ways]]
+    parameters = (
+        parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
+    )
     terms = [
-        cluster_factor(
-            "CR1", min(counts) if spec.scale == "min" else each.shape[1], model.nobs, parameter_count(model)
-        )
+        cluster_factor("CR1", min(counts) if spec.scale == "min" else each.shape[1], model.nobs, parameters)
         * (each @ each.T)
         for each in scores
     ]

@@ -98,6 +98,7 @@ def estimable(model: Model, rows: Any) -> Any:
 def project(fit: Estimates, v: Any) -> Floats:
     refuse_absorbed(fit.model, "project()", "the effects are part of the projection")
     model, source = fit.model, fit.rows()
+    source.require_local("project()")
     given = numeric(aligned("v", v, source.index), "v", model.moments.tally.rows, "input row", axis=0)
     vectors = np.atleast_2d(given.T)
 

@@ -13,8 +13,8 @@ from betahat.errors import warn
 from betahat.estimates import Estimates
 from betahat.inference.anova import columns_of, recoded
 from betahat.inference.factors import left_by, parameter_count
-from betahat.inference.grouping import refuse_to_hold
-from betahat.inference.wald import Result, has_error, on_coefficients, undefined
+from betahat.inference.wald import Result, has_error, intercept_column, on_coefficients, undefined
+from betahat.limits import refuse_to_hold
 from betahat.rows import Rows, per_row, reduce_rows
 
 _MEASURES = ("hat", "rstandard", "rstudent", "cooks_distance", "dffits")
@@ -89,7 +89,7 @@ def vif_columns(fit: Estimates) -> dict[str, Any]:
     """term, gvif, df, and GVIF^(1/(2·df)), which is how many times wider the intervals are."""
     model = fit.model
     terms = [coded for coded in model.coding.terms if coded.term and len(coded.numeric)]
-    constant = [()] if model.design.formula.intercept else []
+    constant = [()] if intercept_column(model) is not None else []
     logs, df = np.full(len(terms), np.inf), np.array([len(coded.numeric) for coded in terms], np.int64)
     for k, coded in enumerate(terms):
         if model.solution.identified[coded.span].all():

@@ -7,20 +7,31 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.covariance import HAC, Covariance
+from betahat.design.design import Design
 from betahat.errors import DataError, UsageError, counted, quoted
 from betahat.inference.factors import default_lags, hac_factor, parameter_count
-from betahat.inference.grouping import comparable, numbered, refuse_to_hold
+from betahat.keyed import numbered
+from betahat.limits import refuse_to_hold
 from betahat.model import Model
 from betahat.rows import Rows, scan_rows
-from betahat.sources.base import Source
+from betahat.sources.base import Source, plain_values
+from betahat.sources.selection import taken
 
 
-def newey_west(model: Model, source: Source, spec: HAC) -> Covariance:
+def check_series(design: Design, source: Source, spec: HAC) -> None:
+    source.require_local("Newey-West")
+    if design.roles.freq is not None:
+        raise UsageError(
+            "Newey-West needs each row's place in time, which freq= does not give. Repeat the rows."
+        )
     if spec.time is not None and source.kinds([spec.time]) == ("label",):
         raise DataError(
             f"The time {quoted(spec.time)} holds text or categories, whose order may not be that of time. "
             "Convert it to numbers or dates."
         )
+
+
+def newey_west(model: Model, source: Source, spec: HAC) -> Covariance:
     meat = None
     if spec.panel is None:
         lags = _lags(spec, model.nobs)
@@ -89,7 +100,7 @@ class _Stretch(NamedTuple):
 
 def _stretch(time: str | None, lags: int, rows: Rows) -> _Stretch:
     scores = _scores(rows)
-    times = np.zeros(0) if time is None else comparable(rows.batch[time], _used(rows))
+    times = np.zeros(0) if time is None else plain_values(taken(rows.batch[time], _used(rows)))
     return _Stretch(bartlett_sum(scores, lags), scores[:, :lags].copy(), _last(scores, lags), times)
 
 
@@ -120,18 +131,27 @@ def _sorted_scores(model: Model, source: Source, spec: HAC) -> tuple[Floats, Arr
     names = [name for name in (spec.time, spec.panel) if name is not None]
 
     def collect(rows: Rows) -> list[Array]:
-        return [_scores(rows), *(comparable(rows.batch[name], _used(rows)) for name in names)]
+        return [_scores(rows), *(plain_values(taken(rows.batch[name], _used(rows))) for name in names)]
 
     parts = zip(*scan_rows(model, source, collect, names), strict=True)
     scores, *keys = (np.concatenate(each, axis=-1) for each in parts)
-    panels = np.zeros(model.nobs, np.int32) if spec.panel is None else numbered(keys[-1:])[0]
+    order, panels = in_series(spec, keys, np.zeros(model.nobs, np.int32))
+    return scores.take(order, 1), np.bincount(panels)
+
+
+def in_series(spec: HAC, keys: list[Array], groups: Array) -> tuple[Array, Array]:
+    """The order of the rows by series and time, and their series in that order. `keys` are times, then panels."""
+    panels = (
+        groups if spec.panel is None else numbered(groups.astype(np.int64) << 32 | numbered(keys[-1])[0])[0]
+    )
     order = np.lexsort([panels] if spec.time is None else [keys[0], panels])
+    panels = panels[order]
     if spec.time is not None:
-        times, panels = keys[0][order], panels[order]
+        times = keys[0][order]
         if len(ties := np.flatnonzero((times[1:] == times[:-1]) & (panels[1:] == panels[:-1]))):
             within = "" if spec.panel is None else f" of panel {quoted(keys[-1][order[ties[0]]])}"
             raise DataError(
                 f"{quoted(spec.time)} is {times[ties[0]]} in more than one row{within}, "
                 "so their order is unknown. Give each series its own value of panel=, or cluster by time."
             )
-    return scores.take(order, 1), np.bincount(panels)
+    return order, panels

@@ -59,6 +59,12 @@ class Predictor:
         table = self._with_interval(rows, fitted) if self.interval else fitted[None]
         return table, len(unknown), batch.where(unknown) if len(unknown) else ""
 
+    def values(self, batch: Batch) -> Floats:
+        """The outputs alone, for a worker whose results are never gathered."""
+        table, count, where = self(batch)
+        _warn_of(count, where)
+        return table
+
     def _with_interval(self, rows: Rows, fitted: Floats) -> Floats:
         covariance, directions = self.fit.covariance, rows.whitened.T
         se = np.ldexp(covariance.standard_errors(directions), rows.model.solution.exponents[-2])
@@ -138,6 +144,10 @@ def predictions(predictor: Predictor, source: Source) -> Iterator[tuple[Floats, 
     for table, unknown, where, kept in source.scan(predictor.columns, task, rows):
         count, first = count + unknown, first or where
         yield table, kept
+    _warn_of(count, first)
+
+
+def _warn_of(count: int, first: str) -> None:
     if count:
         warn(
             f"The prediction is not estimable for {counted(count, 'row')}, and is NaN there: {first}. "

@@ -10,8 +10,15 @@ from betahat.arrays import Floats
 from betahat.covariance import is_count
 from betahat.errors import UsageError, require_choice
 from betahat.estimates import Estimates
-from betahat.inference.specification import added_columns_f, auxiliary, auxiliary_moments, standardised
+from betahat.inference.specification import (
+    AUXILIARY,
+    added_columns_f,
+    auxiliary,
+    auxiliary_moments,
+    standardised,
+)
 from betahat.inference.wald import EXACT_FIT, Result, chi_square_result, has_error, undefined
+from betahat.model import refuse_absorbed
 from betahat.moments import Moments
 from betahat.rows import Rows, scan_rows
 
@@ -30,7 +37,8 @@ def _series(fit: Estimates) -> Iterator[Floats]:
     return (part for part in scan_rows(fit.model, fit.rows(), stack) if part.size)
 
 
-def _refuse_freq(fit: Estimates, name: str) -> None:
+def _require_series(fit: Estimates, name: str) -> None:
+    refuse_absorbed(fit.model, name, AUXILIARY)
     if fit.model.design.roles.freq is not None:
         raise UsageError(f"{name} needs the order of the rows, which freq= does not give. Repeat the rows.")
 
@@ -40,7 +48,7 @@ def breusch_godfrey(fit: Estimates, order: int = 1, form: str = "chisq") -> Resu
     require_choice("form", form, ("chisq", "F"))
     if not is_count(order, 1) or order > MAX_ORDER:
         raise UsageError(f"order={order!r} must be a whole number from 1 to {MAX_ORDER:,}.")
-    _refuse_freq(fit, name)
+    _require_series(fit, name)
     if not has_error(fit.model):
         return undefined(name, EXACT_FIT)
 
@@ -66,7 +74,7 @@ def durbin_watson(fit: Estimates, alternative: str = "greater", exact: bool | No
     name, count, df = "Durbin-Watson", fit.nobs, fit.df_resid
     require_choice("alternative", alternative, ("greater", "less", "two-sided"))
     require_choice("exact", exact, (None, True, False))
-    _refuse_freq(fit, name)
+    _require_series(fit, name)
     affordable = count <= MAX_EXACT_ROWS and fit.rank <= MAX_EXACT_RANK
     if exact and not affordable:
         raise UsageError(

@@ -24,7 +24,7 @@ from betahat.inference.wald import (
 )
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import SAVED_DIGITS
-from betahat.model import total_squares
+from betahat.model import refuse_absorbed, total_squares
 from betahat.moments import Layout, Moments
 from betahat.rows import Rows, reduce_rows
 from betahat.solution import System, solve
@@ -32,6 +32,7 @@ from betahat.solution import System, solve
 #: Royston's approximation to the p-value was made for samples up to this size.
 MAX_SHAPIRO_ROWS = 5000
 MAX_POWER = 10
+AUXILIARY = "the test would have to absorb them too"
 
 
 class Auxiliary(NamedTuple):
@@ -80,6 +81,7 @@ def _with_powers(combination: Doubles, powers: Sequence[int], rows: Rows) -> Mom
 
 def reset(fit: Estimates, powers: Any = (2, 3)) -> Result:
     model, name = fit.model, "RESET"
+    refuse_absorbed(model, name, AUXILIARY)
     given = list(powers) if isinstance(powers, Sequence | np.ndarray) else [powers]
     if not given or not all(is_count(power, 2) and power <= MAX_POWER for power in given):
         raise UsageError(f"powers={powers!r} must be whole numbers from 2 to {MAX_POWER}, like (2, 3).")
@@ -110,6 +112,7 @@ def _with_squares(rows: Rows) -> Moments:
 def breusch_pagan(fit: Estimates, studentize: bool = True) -> Result:
     require_choice("studentize", studentize, (True, False))
     name = "Breusch-Pagan"
+    refuse_absorbed(fit.model, name, AUXILIARY)
     if not has_error(fit.model):
         return undefined(name, EXACT_FIT)
     squares = auxiliary(reduce_rows(fit.model, fit.rows(), _with_squares, Moments.__add__), constant=True)

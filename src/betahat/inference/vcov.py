@@ -8,15 +8,14 @@ from typing import Any
 import numpy as np
 
 from betahat.binding import column_for
-from betahat.covariance import HAC, HC_KINDS, Cluster, Covariance, classical
-from betahat.design.coding import coding_of
-from betahat.design.design import Design, columns_used
+from betahat.covariance import HAC, HC_KINDS, VANISHED, Cluster, Covariance, classical
+from betahat.design.design import columns_used
 from betahat.errors import UsageError, listing, quoted
 from betahat.estimates import Estimates
 from betahat.inference.adjusted import adjusted
 from betahat.inference.clustered import clustered
 from betahat.inference.heteroskedastic import heteroskedastic
-from betahat.inference.newey_west import newey_west
+from betahat.inference.newey_west import check_series, newey_west
 from betahat.inference.wald import has_error, intercept_column, on_coefficients, wald_f
 from betahat.model import Model, fit_model
 from betahat.notes import announce
@@ -26,9 +25,6 @@ from betahat.sources.columns import JoinedSource
 
 __all__ = ["HAC", "Cluster", "columns_of", "covariance_of", "prepared", "with_covariance"]
 
-#: A robust variance below this share of the classical one comes from scores that cancel exactly.
-_VANISHED = 1e-24
-
 
 def prepared(spec: Any, arrays: dict[str, Any]) -> Any:
     """The spec with a column's name in place of each array, which is put in `arrays`."""
@@ -36,7 +32,7 @@ def prepared(spec: Any, arrays: dict[str, Any]) -> Any:
         names = [
             column_for(f"cluster{k + 1 if k else ''}", each, arrays) for k, each in enumerate(spec.columns)
         ]
-        return Cluster(*names, kind=spec.kind, scale=spec.scale)
+        return Cluster(*names, kind=spec.kind, scale=spec.scale, nested=spec.nested)
     if isinstance(spec, HAC):
         time, panel = column_for("time", spec.time, arrays), column_for("panel", spec.panel, arrays)
         return replace(spec, time=time, panel=panel)
@@ -62,10 +58,8 @@ def covariance_of(model: Model, source: Source, spec: Any) -> Covariance:
     columns_of(spec)
     if spec == "iid":
         return classical(model)
-    if isinstance(spec, HAC) and model.design.roles.freq is not None:
-        raise UsageError(
-            "Newey-West needs each row's place in time, which freq= does not give. Repeat the rows."
-        )
+    if isinstance(spec, HAC):
+        check_series(model.design, source, spec)
     if not (has_error(model) and model.rank):
         # The model's own notes give the reason.
         label = spec if isinstance(spec, str) else spec.kind if isinstance(spec, Cluster) else "Newey-West"
@@ -85,12 +79,12 @@ def _finished(model: Model, covariance: Covariance) -> Covariance:
         note = "The leverages make this covariance overflow, so its errors and tests are undefined. Use HC3."
         return replace(covariance, meat=np.nan, notes=(*covariance.notes, note))
     meat = np.add(covariance.meat, np.transpose(covariance.meat), order="C") / 2
-    noise = covariance.noise + _VANISHED * model.solution.variance(model.df_resid)
+    noise = covariance.noise + VANISHED * model.solution.variance(model.df_resid)
     covariance = replace(covariance, meat=meat, noise=noise)
     notes = [*covariance.notes, *_undefined_errors(Estimates(model, covariance))]
     tested = np.flatnonzero(model.solution.kept & (np.arange(model.coding.width) != intercept_column(model)))
     if len(tested):
-        if len(tested) == model.rank - model.design.formula.intercept:
+        if len(tested) == model.df_model:
             covariance.overall_f = wald_f(covariance, on_coefficients(model, tested))
         if np.isnan(covariance.overall_f):
             cause = f", as it must be with only {covariance.df + 1:,} clusters" * (
@@ -130,7 +124,9 @@ def with_covariance(
     regained = any(f"missing {name}" in fit.dropped for name in old if name in arrays or name not in new)
     if spec == "iid" and not regained:
         return model, classical(model), fit.source
-    source = fit.rows()
+    source = fit.rows().with_categories(
+        [name for name in columns_of(spec)[1] if name not in (*design.names, *arrays)]
+    )
     if arrays:
         source = JoinedSource(source, arrays)
         source.names, source.threads = list(dict.fromkeys(source.names)), fit.rows().threads
@@ -139,7 +135,7 @@ def with_covariance(
         design.roles, required=(*(name for name in design.roles.required if name not in old), *new)
     )
     if roles != design.roles:
-        design = Design(design.formula, roles, source.kinds(columns_used(design.formula, roles)))
+        design = design.with_roles(roles, source.kinds(columns_used(design.formula, roles)))
     if regained or (new and source.reduce(new, partial(_any_missing, new), or_, design.batch_rows)):
         if fit.rational is not None or design.formula.absorbed:
             raise UsageError("This covariance changes which rows are used. Fit again, giving it as vcov=.")
@@ -148,8 +144,7 @@ def with_covariance(
         model = fit_model(design.with_state({}), source)
         announce(model, fit.origin.aliased)
     elif design is not model.design:
-        design = design.with_state(model.design.state)
-        model = replace(model, design=design, coding=coding_of(design, model.moments.levels))
+        model = replace(model, design=design)
     return model, covariance_of(model, source, spec), source
 
 

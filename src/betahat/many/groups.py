@@ -116,7 +116,7 @@ def fit_groups(design: Design, source: Source, by: list[str], vcov: Any, aliased
         from betahat.many.group_errors import add_robust_errors
 
         add_robust_errors(results, grouped, coding, order, source, by, vcov)
-    origin = Origin(source.index is not None, tuple(source.notes), aliased)
+    origin = Origin.of(source, aliased)
     return GroupFits(
         grouped, order, by, source, vcov, design, coding.names, results, grouped.moments.tally.dropped, origin
     )

@@ -102,24 +102,8 @@ class ResponseFits(Fits):
 
 
 def _alone(panel: _Panel, k: int, source: Source) -> Model:
-    design, terms = (
-        panel.design.with_responses(panel.design.formula.responses[k : k + 1]),
-        len(panel.design.products) + 1,
-    )
-    columns, moments = [*range(terms), terms + k], panel.moments
-    tables = {(a, b): table if a else table[..., columns, :] for (a, b), table in moments.tables.items()}
-    tables[0, 0] = tables[0, 0][:, columns]
-    exponent = None if moments.exponent is None else moments.exponent[[*columns, -1]]
-    own = Moments(
-        design.layout,
-        tables,
-        moments.levels,
-        moments.shift[columns],
-        exponent,
-        moments.noise[columns],
-        moments.tally,
-    )
-    return refined(solved(design, own), source)
+    design = panel.design.with_responses(panel.design.formula.responses[k : k + 1])
+    return refined(solved(design, panel.moments.of_response(design.layout, k)), source)
 
 
 @lru_cache(8)
@@ -201,7 +185,7 @@ def fit_responses(design: Design, source: Source, vcov: Any, aliased: str) -> Re
 
     for _ in ordered_map(fit_panel, panels, source.threads):
         pass
-    origin = Origin(source.index is not None, tuple(source.notes), aliased)
+    origin = Origin.of(source, aliased)
     _as_if_alone(results, panels, names, source, vcov, origin)
     return ResponseFits(panels, identified, source, vcov, design, names, results, dropped, origin)
 

@@ -199,7 +199,7 @@ def fit_windows(
         )
         dropped = dropped | ({"a missing time or key": lost} if (lost := whole.length - batch.length) else {})
     table = HeldSource({name: whole[name] for name in design.names}, whole.length)
-    origin = Origin(source.index is not None, tuple(source.notes), aliased)
+    origin = Origin.of(source, aliased)
     return RollingFits(table, bounds, time, by, predicted, design, coding.names, results, dropped, origin)
 
 

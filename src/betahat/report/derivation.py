@@ -26,7 +26,7 @@ from betahat.report.notation import (
     weighted_sum,
     written,
 )
-from betahat.report.summary import _cancellation
+from betahat.report.summary import cancellation
 from betahat.report.text import plain
 from betahat.report.working import Working
 
@@ -181,7 +181,7 @@ def _line(work: Working, digits: int) -> Iterator[Block]:
 def _solution(work: Working) -> Iterator[Block]:
     fit = work.fit
     # Terms that nearly cancel, as with dates, need more digits for their sum to come out.
-    digits = 6 + min(9, round(math.log10(_cancellation(fit))))
+    digits = 6 + min(9, round(math.log10(cancellation(fit))))
     if work.is_line and work.width == 2:
         yield from _line(work, digits)
     elif work.is_line:

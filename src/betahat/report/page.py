@@ -7,9 +7,8 @@ from typing import Any
 
 from betahat import __version__
 from betahat.atomic import replacing
-from betahat.errors import BetahatError
+from betahat.errors import BetahatError, ChangedDataError
 from betahat.estimates import Estimates
-from betahat.model import changed_data
 from betahat.report.checks import check_blocks
 from betahat.report.derivation import derivation
 from betahat.report.document import Block, Heading
@@ -105,7 +104,7 @@ def _or_why_not(make: Callable[[], str]) -> str:
         return make()
     except BetahatError as error:
         # Other rows than the fitted ones are the caller's mistake, not a limit of this model.
-        if error.args == changed_data().args:
+        if isinstance(error, ChangedDataError):
             raise
         return f'<p class="absent">Not shown. {escape(str(error))}</p>'
 

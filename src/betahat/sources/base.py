@@ -76,7 +76,11 @@ def plain_values(column: Column) -> Array:
         # Frames hold no unit between days and milliseconds.
         values = values.astype("datetime64[ms]") if column.ticks_per_day == 86_400 else values
         blank = np.array("NaT", values.dtype)
-    return values if column.missing is None else np.where(column.missing, blank, values)
+    return (
+        values
+        if column.missing is None or not column.missing.any()
+        else np.where(column.missing, blank, values)
+    )
 
 
 class Batch:
@@ -136,7 +140,7 @@ class Source(ABC):
     length: int | None = None
     #: False for a stream that is gone once it has been read.
     replayable = True
-    #: The pandas index of the rows, if the user gave pandas data. Tables then come back as pandas.
+    #: The pandas index of the rows, if the user gave pandas data.
     index: Any = None
     #: What a reader of the results must know about how the data were read.
     notes: Sequence[str] = ()
@@ -158,6 +162,18 @@ class Source(ABC):
     @abstractmethod
     def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
         """At least one batch, in row order, of not much more than `rows` rows each."""
+
+    @property
+    def gives_pandas(self) -> bool:
+        """Whether tables should come back as pandas."""
+        return self.index is not None
+
+    def require_local(self, what: str) -> None:  # noqa: B027
+        """Refuse `what` if the rows are on a cluster."""
+
+    def with_categories(self, names: Sequence[str]) -> "Source":
+        """The same rows, knowing that these columns serve only as categories, so that 01 and 1 differ."""
+        return self
 
     def keep_for_replay(self) -> None:  # noqa: B027
         """Announce, before the first pass, that more will follow. A one-shot source then spools to disk."""

@@ -4,6 +4,7 @@ import datetime
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
 from decimal import Decimal
 from functools import partial
 from typing import Any, NamedTuple
@@ -251,12 +252,14 @@ class JoinedSource(Source):
     """A source with further columns that were given as arrays."""
 
     def __init__(self, base: Source, columns: Mapping[str, Any]) -> None:
+        base.require_local("An option given as an array, rather than as a column's name,")
         self.base, self.names, self.length = base, [*base.names, *columns], base.length
         self.index = index_of(*columns.values()) if base.index is None else base.index
         self._extra = {
             name: reader(name, aligned(name, values, self.index)) for name, values in columns.items()
         }
         self.replayable, self.notes, self.in_memory = base.replayable, base.notes, base.in_memory
+        self.attached, self.threads = base.attached, base.threads
         if base.length is not None:
             self._check(base.length)
 
@@ -268,6 +271,11 @@ class JoinedSource(Source):
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         own = iter(self.base.kinds([name for name in names if name not in self._extra]))
         return tuple(self._extra[name].kind if name in self._extra else next(own) for name in names)
+
+    def with_categories(self, names: Sequence[str]) -> Source:
+        other = copy(self)
+        other.base = self.base.with_categories(names)
+        return other
 
     def keep_for_replay(self) -> None:
         self.base.keep_for_replay()

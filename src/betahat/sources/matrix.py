@@ -35,6 +35,10 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
         if is_instance(values, "pandas", "Series") or is_instance(values, "polars", "Series"):
             own = values.name if isinstance(values.name, str) and values.name else stem
             return mapping_source({names[0] if names and len(names) == 1 else own: values})
+        if type(values).__module__.partition(".")[0] in ("dask", "dask_expr", "pyspark"):
+            raise DataError(
+                f"{title} is on a cluster. Give both X and y as Dask arrays, or use a formula on one frame."
+            )
         values = as_array(values, title)
     if values.ndim not in (1, 2) and (values.ndim or names is None):
         raise DataError(

@@ -1,7 +1,7 @@
 """Choosing the source for whatever the user passed as data."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,10 @@ import numpy as np
 
 from betahat.errors import DataError
 from betahat.sources.base import MemorySource, Source
+from betahat.sources.clusters import open_cluster
 from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
 from betahat.sources.files.options import File
+from betahat.sources.matrix import is_sparse
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ def as_frame(data: Any) -> MemorySource | None:
         from betahat.sources.polars_frame import PolarsSource
 
         return PolarsSource(data)
-    if isinstance(data, Mapping):
+    if isinstance(data, Mapping) and not is_sparse(data):
         return mapping_source(data)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
         return ColumnsSource(data.column_names, data.column, data.num_rows)
@@ -58,6 +60,16 @@ def is_file(data: object) -> bool:
     return isinstance(data, File) or _is_path(data) or several
 
 
+def is_streamed(data: object) -> bool:
+    """Whether this is a table that is read piece by piece, rather than an array or a frame in memory."""
+    return (
+        is_file(data)
+        or isinstance(data, Iterator)
+        or is_instance(data, "polars", "LazyFrame")
+        or open_cluster(data) is not None
+    )
+
+
 def open_source(
     data: Any,
     wanted: Sequence[str],
@@ -68,6 +80,8 @@ def open_source(
     """`wanted` names the columns that will be asked for, and `labels` those that serve only as categories."""
     if (frame := as_frame(data)) is not None:
         return frame
+    if (cluster := open_cluster(data)) is not None:
+        return cluster
     if isinstance(data, Replayed):
         source = open_source(data.data, wanted, labels, progress, as_written)
         source.keep_for_replay()

@@ -47,6 +47,12 @@ class FilteredSource(Source):
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
         return self._base.kinds(names)
 
+    def require_local(self, what: str) -> None:
+        self._base.require_local(what)
+
+    def with_categories(self, names: Sequence[str]) -> Source:
+        return FilteredSource(self._base.with_categories(names), self._keys, self._accepts)
+
     def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
         start = 0
         for batch in self._base.batches(list(dict.fromkeys([*names, *self._keys])), rows):

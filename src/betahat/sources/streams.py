@@ -170,6 +170,10 @@ class IteratorSource(StreamSource):
         self._kinds.update(zip(unknown, self._first.kinds(unknown), strict=True))
         return tuple(self._kinds[name] for name in names)
 
+    @property
+    def gives_pandas(self) -> bool:
+        return self._first.gives_pandas
+
     def keep_for_replay(self) -> None:
         if not self.replayable and not self._started:
             self._spool, self.replayable = _Spool(), True

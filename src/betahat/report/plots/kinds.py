@@ -8,6 +8,7 @@ import numpy as np
 from betahat.distributions import t_critical
 from betahat.errors import UsageError, require_choice
 from betahat.estimates import Estimates
+from betahat.model import refuse_absorbed
 from betahat.report.plots.canvas import Plot
 from betahat.report.plots.coefficients import coefficient_plot
 from betahat.report.plots.fitted import fit_plot, squares_plot
@@ -22,7 +23,10 @@ def plot(fit: Estimates, kind: str, level: float = 0.95, terms: Any = None) -> P
     t_critical(level, 1)
     if kind == "coefficients":
         return coefficient_plot(fit, _positions(fit, terms), level)
+    if fit.source:
+        fit.source.require_local(f"plot({kind!r})")
     if kind == "partial":
+        refuse_absorbed(fit.model, "The partial regression plot", "the effects are among the other terms")
         return partial_plot(fit, _positions(fit, terms), chosen=terms is not None)
     if terms is not None:
         raise UsageError(f"terms= is for the 'coefficients' and 'partial' plots. Leave it out for {kind!r}.")

@@ -1,6 +1,7 @@
 """One or more files as a source."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 
 from betahat.errors import DataError, quoted, suggestion
@@ -45,6 +46,15 @@ class FileSource(StreamSource):
 
     def require(self, names: Sequence[str]) -> None:
         _require(self._first, names)
+
+    def with_categories(self, names: Sequence[str]) -> Source:
+        if set(names) <= set(self._request.labels):
+            return self
+        other, request = copy(self), self._request
+        other._request = replace(request, wanted=(*request.wanted, *names), labels=(*request.labels, *names))
+        other._first, other._kinds = open_table(self._inputs[0], other._request), {}
+        other.names = other._first.names
+        return other
 
     def keep_for_replay(self) -> None:
         for source in self._inputs:

@@ -1,0 +1,142 @@
+"""Dask DataFrames and arrays."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import DataError, missing_extra
+from betahat.sources.base import Batch, Kind, Result
+from betahat.sources.clusters import FAN_IN, ClusterSource, Pass, is_dask_array, merge_all
+from betahat.sources.columns import pandas_source
+from betahat.sources.matrix import matrix_source
+
+try:
+    import dask.array
+    import dask.dataframe
+    import pandas as pd
+except ImportError as error:
+    raise missing_extra("dask") from error
+
+
+class DaskSource(ClusterSource):
+    engine, gives_pandas = "Dask", True
+
+    def __init__(self, frame: Any) -> None:
+        self.frame, self._sample = (
+            frame,
+            dask.dataframe.utils.meta_nonempty(frame.head(0, compute=False)._meta),
+        )
+        self.names = pandas_source(self._sample).names
+        self._labels = dict(zip(self.names, frame.columns, strict=True))
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        # Dask knows no more of a column of objects than that it is one, and they are mostly text.
+        sample = pandas_source(self._sample)
+        return tuple(
+            "label" if self.frame.dtypes[self._labels[name]] == "O" else sample.kinds([name])[0]
+            for name in names
+        )
+
+    def _prepared(self, names: Sequence[str], task: Callable[[Batch], Any], rows: int) -> tuple[Any, Pass]:
+        frame = self.frame[[self._labels[name] for name in names or self.names[:1]]]
+        categorical = [name for name in names if frame.dtypes[self._labels[name]] == "category"]
+        return frame, Pass(
+            names, task, rows, [name for name in categorical if not frame[self._labels[name]].cat.known]
+        )
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        task: Callable[[Batch], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: int,
+    ) -> Result:
+        frame, work = self._prepared(names, task, rows)
+        shared, merger = (
+            dask.delayed(each, traverse=False, pure=False) for each in (_Opaque(work), _Opaque(merge))
+        )
+        level = [
+            dask.delayed(_on_partition, pure=False)(shared, merger, part, k)
+            for k, part in enumerate(frame.to_delayed())
+        ]
+        while len(level) > 1:
+            level = [
+                dask.delayed(_merged, pure=False)(merger, *level[k : k + FAN_IN])
+                for k in range(0, len(level), FAN_IN)
+            ]
+        result: Result = level[0].compute().value
+        return result
+
+    def mapped(
+        self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int
+    ) -> Any:
+        frame, work = self._prepared(names, task, rows)
+        return frame.map_partitions(_outputs, _Opaque(work), list(outputs), meta=dict.fromkeys(outputs, "f8"))
+
+
+class _Opaque:
+    """Hides a value from Dask, which would otherwise walk through it, or try to hash it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value, self._token = value, np.random.default_rng().bytes(16)
+
+    def __dask_tokenize__(self) -> bytes:
+        return self._token
+
+
+def _on_partition(work: _Opaque, merge: _Opaque, frame: Any, number: int) -> _Opaque:
+    results = work.value.results([pandas_source(frame)], number)
+    total = next(results)
+    for result in results:
+        total = merge.value(total, result)
+    return _Opaque(total)
+
+
+def _merged(merge: _Opaque, *parts: _Opaque) -> _Opaque:
+    return _Opaque(merge_all(merge.value, *(part.value for part in parts)))
+
+
+def _outputs(frame: Any, work: _Opaque, outputs: list[str], partition_info: Any = None) -> Any:
+    parts = list(work.value.results([pandas_source(frame)], (partition_info or {}).get("number", "?")))
+    return pd.DataFrame(np.hstack(parts).T, frame.index, outputs)
+
+
+def array_source(
+    X: Any, names: Sequence[str] | None, others: Mapping[str, Any]
+) -> tuple[DaskSource, Sequence[str], dict[str, Sequence[str]]]:
+    """X beside other arrays, cut where X is. Also the names of X's columns, and those of each other array."""
+    blocks, columns = [], {}
+    for stem, values in {"x": X, **others}.items():
+        array = values if is_dask_array(values) else dask.array.from_array(np.asarray(values))
+        if array.ndim not in (1, 2) or array.shape[0] < X.shape[0] or array.shape[0] > X.shape[0]:
+            raise DataError(
+                f"{stem} has shape {array.shape}, but X has {X.shape[0]} rows. Give it one row for each."
+            )
+        if np.isnan(array.shape[0] + X.shape[0]):
+            raise DataError(
+                "The sizes of the Dask arrays' chunks are unknown. Call .compute_chunk_sizes() on each first."
+            )
+        columns[stem] = matrix_source(
+            np.zeros((0, *array.shape[1:])), stem, names if stem == "x" else None
+        ).names
+        blocks.append(array.rechunk((X.chunks[0], -1)[: array.ndim]))
+    meta = _frame(list(columns.values()), *(np.zeros((0, *block.shape[1:]), block.dtype) for block in blocks))
+    rows = zip(*(block.to_delayed().ravel() for block in blocks), strict=True)
+    parts = [dask.delayed(_frame, pure=False)(list(columns.values()), *row) for row in rows]
+    return DaskSource(dask.dataframe.from_delayed(parts, meta, verify_meta=False)), columns.pop("x"), columns
+
+
+def _frame(names: list[Sequence[str]], *blocks: Any) -> Any:
+    parts = [
+        pd.DataFrame(block, columns=list(own), copy=False) for own, block in zip(names, blocks, strict=True)
+    ]
+    return pd.concat(parts, axis=1)
+
+
+def column_of_ones(X: Any, names: Sequence[str]) -> str | None:
+    matrix = X if X.ndim == 2 else X[:, None]
+    suspects = np.flatnonzero((matrix[:1] == 1).any(0).compute())
+    ones = suspects[(matrix[:, suspects] == 1).all(0).compute()] if len(suspects) else suspects
+    return names[ones[0]] if len(ones) else None

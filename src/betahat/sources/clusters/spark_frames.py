@@ -1,0 +1,147 @@
+"""Spark DataFrames. Results travel between workers as one binary cell for each partition."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from betahat.arrays import Floats
+from betahat.errors import BetahatError, DataError, missing_extra, quoted
+from betahat.sources.base import Batch, Kind, MemorySource, Result
+from betahat.sources.clusters import FAN_IN, ClusterSource, Pass, merge_all
+from betahat.sources.columns import ColumnsSource
+
+try:
+    import pandas  # noqa: F401  (mapInArrow needs it)
+    import pyarrow as pa
+    from pyspark import TaskContext, cloudpickle
+    from pyspark.sql import functions, types
+except ImportError as error:
+    raise missing_extra("spark") from error
+
+_RESULTS = "part long, result binary"
+#: Where Spark does not say how many partitions there are, the tree is built for this many.
+_ASSUMED_PARTITIONS = FAN_IN**2
+
+
+class SparkSource(ClusterSource):
+    engine = "Spark"
+
+    def __init__(self, frame: Any) -> None:
+        self.frame = frame.to_spark() if hasattr(type(frame), "to_spark") else frame
+        if not hasattr(self.frame, "mapInArrow"):
+            raise DataError(f"The data must be a Spark DataFrame, not {type(frame).__name__}.")
+        self.names, self._schema = self.frame.columns, self.frame.schema
+
+    def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
+        return tuple(_kind(name, self._schema[name].dataType) for name in names)
+
+    def reduce(
+        self,
+        names: Sequence[str],
+        task: Callable[[Batch], Result],
+        merge: Callable[[Result, Result], Result],
+        rows: int,
+    ) -> Result:
+        work = Pass(names, task, rows)
+        chosen = self.frame.select(*(functions.col("`" + name.replace("`", "``") + "`") for name in names))
+
+        def on_partition(batches: Iterator[Any]) -> Iterator[Any]:
+            part, total = TaskContext.get().partitionId(), []  # type: ignore[union-attr]
+            try:
+                for result in work.results(map(_source, _gathered(batches, rows)), part):
+                    total = [merge_all(merge, *total, result)]
+            except BetahatError as error:  # Spark would wrap it in a Java traceback.
+                total = [error]
+            yield from (_packed(part, result) for result in total)
+
+        def on_branch(table: Any) -> Any:
+            return pa.Table.from_batches(
+                [_packed(table["part"][0].as_py() // FAN_IN, _unpacked(merge, table.to_pylist()))]
+            )
+
+        results = chosen.mapInArrow(on_partition, _RESULTS)
+        count = (
+            chosen.rdd.getNumPartitions() if "connect" not in type(chosen).__module__ else _ASSUMED_PARTITIONS
+        )
+        while count > FAN_IN:
+            results, count = (
+                results.groupBy(functions.floor(results["part"] / FAN_IN)).applyInArrow(on_branch, _RESULTS),
+                count / FAN_IN,
+            )
+        cells = [row.asDict() for row in results.collect()]
+        total: Result = _unpacked(merge, cells) if cells else next(work.results([_empty(chosen.schema)], 0))
+        if isinstance(total, BetahatError):
+            raise total
+        return total
+
+    def mapped(
+        self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int
+    ) -> Any:
+        """Spark's rows have no order to pair them by, so the outputs follow the frame's own columns."""
+        work, added = (
+            Pass(names, task, rows),
+            [f"betahat_{name}" if name in self.names else name for name in outputs],
+        )
+
+        def on_partition(batches: Iterator[Any]) -> Iterator[Any]:
+            for table in _gathered(batches, rows):
+                values = np.hstack(list(work.results([_source(table)], TaskContext.get().partitionId())))  # type: ignore[union-attr]
+                for name, column in zip(added, values, strict=True):
+                    table = table.append_column(name, pa.array(column))
+                yield from table.to_batches()
+
+        fields = chain(self._schema, (types.StructField(name, types.DoubleType()) for name in added))
+        return self.frame.mapInArrow(on_partition, types.StructType(list(fields)))
+
+
+def _kind(name: str, kind: Any) -> Kind:
+    if isinstance(kind, types.NumericType | types.BooleanType | types.NullType):
+        return "number"
+    if isinstance(
+        kind, types.DateType | types.TimestampType | types.TimestampNTZType | types.DayTimeIntervalType
+    ):
+        return "time"
+    if isinstance(kind, types.StringType):
+        return "label"
+    raise DataError(
+        f"Column {quoted(name)} holds {kind.simpleString()}. Convert it to numbers, dates or text."
+    )
+
+
+def _gathered(batches: Iterable[Any], rows: int) -> Iterator[Any]:
+    """Spark's small batches, as tables of about `rows` rows."""
+    waiting: list[Any] = []
+    for batch in batches:
+        waiting.append(batch)
+        if sum(map(len, waiting)) >= rows // 4:
+            yield pa.Table.from_batches(waiting)
+            waiting = []
+    if waiting:
+        yield pa.Table.from_batches(waiting)
+
+
+def _source(table: Any) -> MemorySource:
+    return ColumnsSource(table.column_names, table.column, table.num_rows)
+
+
+def _empty(schema: Any) -> MemorySource:
+    from pyspark.sql.pandas.types import to_arrow_schema
+
+    return _source(to_arrow_schema(schema).empty_table())
+
+
+def _packed(part: int, result: Any) -> Any:
+    return pa.record_batch({"part": [part], "result": [cloudpickle.dumps(result)]})
+
+
+def _unpacked(merge: Callable[[Any, Any], Any], cells: list[dict[str, Any]]) -> Any:
+    """The merged results in the order of their partitions, or the first error among them."""
+    results = [cloudpickle.loads(cell["result"]) for cell in sorted(cells, key=lambda cell: cell["part"])]
+    try:
+        return next((each for each in results if isinstance(each, BetahatError)), None) or merge_all(
+            merge, *results
+        )
+    except BetahatError as error:
+        return error

@@ -1,0 +1,185 @@
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import ROOT, TRAPS
+
+import betahat as bh
+from betahat.cli import main
+
+PENGUINS, FORMULA = ROOT / "examples" / "penguins.csv", "body_mass_g ~ flipper_length_mm + species"
+COMMAND = [sys.executable, "-m", "betahat"]
+
+
+@pytest.fixture
+def run(capfd, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments, status=0):
+        monkeypatch.setattr(sys, "argv", ["betahat", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = capfd.readouterr()
+        assert ended.value.code == status, err
+        return err if status else out
+
+    return run
+
+
+def table(text):
+    return pd.read_csv(io.StringIO(text))
+
+
+def test_help_and_version(run):
+    assert bh.__version__ in run("--version")
+    assert all("Usage" in run(command, "--help") for command in ("fit", "predict", "update", "explain"))
+
+
+def test_fit_as_text_json_and_csv(run):
+    fit = bh.ols(FORMULA, PENGUINS)
+    assert run("fit", PENGUINS, FORMULA) == f"{fit}\n"
+    result = json.loads(
+        run("fit", PENGUINS, FORMULA, "--json", "--check", "--anova"), parse_constant=pytest.fail
+    )
+    assert (
+        result["coefficients"] == fit.tidy().to_dicts() and result["r2"] == fit.r2 and result["notes"] == []
+    )
+    assert result["anova"][1]["term"] == "species" and len(result["checks"]) > 5
+    np.testing.assert_allclose(table(run("fit", PENGUINS, FORMULA, "--csv")).se, fit.se, rtol=1e-15)
+    assert "RESET" in run("fit", PENGUINS, FORMULA, "--check", "--anova-type", "3")
+    aliased = json.loads(run("fit", TRAPS / "total_of_parts.csv", "y ~ a + b + total", "--json"))
+    assert aliased["coefficients"][3]["estimate"] is None
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        (
+            "--weights year --offset bill_depth_mm --freq year",
+            {"weights": "year", "offset": "bill_depth_mm", "freq": "year"},
+        ),
+        ("--vcov hc4m", {"vcov": "HC4m"}),
+        (
+            "--cluster island --cluster year --scale each",
+            {"vcov": bh.Cluster("island", "year", scale="each")},
+        ),
+        ("--cluster island --vcov CR2", {"vcov": bh.Cluster("island", kind="CR2")}),
+        ("--lags 0 --panel island --adjust", {"vcov": bh.HAC(0, panel="island", adjust=True)}),
+        ("--exact --threads 1", {"exact": True}),
+    ],
+)
+def test_flags_reach_the_fit(run, flags, options):
+    assert run("fit", PENGUINS, FORMULA, *flags.split()) == f"{bh.ols(FORMULA, PENGUINS, **options)}\n"
+
+
+def test_save_update_and_predict(run):
+    data = pd.read_csv(PENGUINS)
+    data[:200].to_csv("old.csv", index=False)
+    data[200:].to_csv("new.csv", index=False, sep=";", decimal=",")
+    run("fit", "old.csv", FORMULA, "--save", "m.json")
+    whole = bh.ols(FORMULA, data)
+    assert run("update", "m.json", "new.csv") == f"{whole}\n"
+    run("predict", "m.json", PENGUINS, "--keep", "island", "-o", "p.csv", "--interval")
+    predicted = pd.read_csv("p.csv")
+    np.testing.assert_allclose(
+        predicted[["fit", "se", "low", "high"]], whole.predict(data, "prediction"), rtol=1e-13
+    )
+    assert predicted.island.equals(data.island) and len(table(run("predict", "m.json", PENGUINS))) == len(
+        data
+    )
+
+
+def test_groups_windows_and_absorbed_factors(run):
+    formula = "body_mass_g ~ flipper_length_mm"
+    by = table(run("fit", PENGUINS, formula, "--by", "species", "--by", "year", "--vcov", "HC1"))
+    np.testing.assert_allclose(
+        by.se, bh.ols_by(formula, PENGUINS, ["species", "year"], vcov="HC1").se.ravel()
+    )
+    rolling = table(run("fit", PENGUINS, formula, "--window", "30", "--time", "year", "--plot", "paths.png"))
+    np.testing.assert_allclose(
+        rolling.estimate, bh.ols_rolling(formula, PENGUINS, 30, time="year").coef.ravel()
+    )
+    assert len(json.loads(run("fit", PENGUINS, "year + " + formula, "--json"))["fits"]) == 2
+    assert "Absorbed" in run(
+        "fit", PENGUINS, formula + " | species + year", "--effects", "e.csv", "--report", "r.html"
+    )
+    assert len(pd.read_csv("e.csv")) == 6 and os.path.getsize("paths.png") and os.path.getsize("r.html")
+
+
+def test_explain(run, tmp_path):
+    (tmp_path / "three.csv").write_text("x,y\n0,0\n1,1\n2,3\n")
+    assert "-1/6" in run("explain", "three.csv", "y ~ x").replace("−", "-")
+    assert r"\frac{3}{2}" in run("explain", "three.csv", "y ~ x", "--exact", "--latex")
+    assert json.loads(run("fit", "three.csv", "y ~ x", "--exact", "--json"))["exact"]["coef"] == [
+        "-1/6",
+        "3/2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fit", PENGUINS, "body_mass ~ sex"], "Did you mean 'body_mass_g'"),
+        (["fit", "nowhere.csv", "y ~ x"], "nowhere.csv"),
+        (["fit", PENGUINS, "y", "~", "x"], "in quotes"),
+        (["fit", TRAPS / "question_mark.csv", "y ~ x"], "--na '?'"),
+        (["fit", PENGUINS, FORMULA, "--vcov", "CR2"], "--cluster"),
+        (["fit", PENGUINS, FORMULA, "--time", "year"], "--vcov HAC"),
+        (["fit", PENGUINS, FORMULA, "--by", "sex", "--save", "m.json"], "single fit"),
+        (["fit", PENGUINS, FORMULA, "-o", "no/such/folder.txt"], "Cannot write"),
+        (["fit", PENGUINS, FORMULA, "--save", "a", "-o", "a"], "overwritten"),
+        (["predict", PENGUINS, PENGUINS], "not a betahat model"),
+    ],
+)
+def test_bad_input_gets_one_message(run, arguments, message):
+    error = run(*arguments, status=1)
+    assert message in error and error.startswith("Error: ") and error.count("\n") == 1
+
+
+def test_nothing_is_lost_and_text_stays_text(run, tmp_path):
+    (tmp_path / "a.csv").write_text("g,y\n=1+1,1\n=1+1,2\n@b,4\n@b,7\n")
+    (tmp_path / "b.csv").write_text("g\n@b\nnew\n")
+    (tmp_path / "p.csv").write_text("earlier")
+    assert table(run("fit", "a.csv", "y ~ 1", "--by", "g")).g.tolist() == ["'=1+1", "'@b"]
+    assert "overwritten" in run("fit", "a*.csv", "y ~ g", "--save", "a.csv", status=1)
+    run("fit", "a.csv", "y ~ g", "--save", "m.json")
+    assert "line 3" in run("predict", "m.json", "b.csv", "-o", "p.csv", status=1)
+    assert (tmp_path / "p.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 4
+
+
+def test_standard_input_an_ascii_terminal_and_a_closed_pipe(tmp_path):
+    plain = {**os.environ, "PYTHONIOENCODING": "ascii", "NO_COLOR": "1"}
+    call = [*COMMAND, "fit", "-", FORMULA, "--check", "--save", tmp_path / "m.json"]
+    done = subprocess.run(call, input=PENGUINS.read_bytes(), capture_output=True, env=plain, check=True)
+    assert b"RESET" in done.stdout and b"\x1b" not in done.stdout + done.stderr
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*COMMAND, "predict", tmp_path / "m.json", PENGUINS], **pipes) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it needs POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_run_leaves_the_earlier_file(tmp_path, stop):
+    bh.ols("y ~ x", {"x": [1, 2, 4], "y": [1, 3, 2]}).save(tmp_path / "m.json")
+    (tmp_path / "p.csv").write_text("earlier")
+    call = [*COMMAND, "predict", tmp_path / "m.json", "-", "-o", tmp_path / "p.csv"]
+    default = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(call, stdin=subprocess.PIPE, stderr=subprocess.PIPE, **default) as process:
+        process.stdin.write(b"x\n" + b"1.5\n" * 5_000_000)
+        process.stdin.flush()
+        for _ in range(1200):
+            if len(list(tmp_path.iterdir())) == 3:
+                break
+            time.sleep(0.05)
+        process.send_signal(stop)
+        assert process.wait(60) != 0 and b"Traceback" not in process.stderr.read()
+    assert (tmp_path / "p.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2

@@ -1,0 +1,195 @@
+import hashlib
+import json
+import os
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import ROOT, digits, exact_ols, quietly
+
+import betahat as bh
+
+PENGUINS = pd.read_csv(ROOT / "examples" / "penguins.csv")
+FIXTURES = ROOT / "tests" / "models"
+MODELS = {
+    "plain": ("body_mass_g ~ flipper_length_mm * species + sex", {}),
+    "stateful": (
+        "log(body_mass_g) ~ poly(bill_length_mm, 2) + ns(bill_depth_mm, df=3) + C(year, contr.sum)",
+        {"weights": "year"},
+    ),
+    "clustered": (
+        "body_mass_g ~ bill_length_mm + I(2 * bill_length_mm) + sex",
+        {"vcov": bh.Cluster("island", kind="CR2")},
+    ),
+    "refined": ("body_mass_g ~ poly(flipper_length_mm, 7, raw=True)", {"vcov": "HC3"}),
+    "absorbed": ("body_mass_g ~ flipper_length_mm + sex | species + island:year", {}),
+}
+
+
+def fitted(name):
+    return quietly(bh.ols, MODELS[name][0], PENGUINS, **MODELS[name][1])
+
+
+def shown(fit):
+    new = PENGUINS.dropna()[:5]
+    return [fit.coef, fit.se, fit.p, np.asarray(fit.predict(new, None if fit.absorbed else "prediction"))]
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_loaded_model_is_the_same_bit_for_bit(name, tmp_path):
+    fit = fitted(name)
+    fit.save(tmp_path / "m.json")
+    json.loads((tmp_path / "m.json").read_text(), parse_constant=pytest.fail)
+    for copy in bh.load(tmp_path / "m.json"), pickle.loads(pickle.dumps(fit)):
+        assert str(copy) == str(fit)
+        for ours, theirs in zip(shown(copy), shown(fit), strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+        with pytest.raises(bh.UsageError, match="data="):
+            copy.augment()
+        assert copy.augment(PENGUINS).equals(fit.augment())
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_format_1_still_opens(name):
+    loaded, fit = bh.load(FIXTURES / "format-1" / f"{name}.json", PENGUINS), fitted(name)
+    assert (loaded.names, loaded.dropped) == (fit.names, fit.dropped)
+    for ours, theirs in zip([*shown(loaded), loaded.resid], [*shown(fit), fit.resid], strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-8)
+
+
+def test_the_size_does_not_depend_on_the_rows(tmp_path):
+    rng = np.random.default_rng(0)
+    fit = bh.ols(
+        X=rng.normal(size=(50_000, 19)), y=rng.normal(size=50_000), vcov=bh.Cluster(np.arange(50_000) // 5)
+    )
+    fit.save(tmp_path / "m.json")
+    assert max((tmp_path / "m.json").stat().st_size, len(pickle.dumps(fit))) < 100_000
+    assert bh.load(tmp_path / "m.json").predict(np.ones(19)) == fit.predict(np.ones(19))
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:-40], "damaged"),
+        (lambda text: text.replace('"nobs": 333', '"nobs": 334'), "checksum"),
+        (lambda text: text.replace('"version": 1', '"version": 2'), "newer"),
+        (lambda text: "x,y\n1,2\n", "not a betahat model"),
+        (lambda text: '{"a":' * 100_000, "damaged"),
+    ],
+)
+def test_damage_is_a_clear_error(damage, message, tmp_path):
+    (tmp_path / "m.json").write_text(damage((FIXTURES / "format-1" / "plain.json").read_text()))
+    with pytest.raises(bh.DataError, match=message):
+        bh.load(tmp_path / "m.json")
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(list(MODELS)), st.randoms(use_true_random=False))
+def test_any_file_gives_a_model_or_our_error(tmp_path_factory, name, random):
+    content = json.loads((FIXTURES / "format-1" / f"{name}.json").read_text())
+    heading = {key: content.pop(key) for key in ("format", "version", "written_by", "sha256")}
+    holder, key = content, random.choice(list(content))
+    while isinstance(holder[key], dict | list) and holder[key] and random.random() < 0.85:
+        holder = holder[key]
+        key = random.choice(list(holder) if isinstance(holder, dict) else range(len(holder)))
+    holder[key] = random.choice(
+        [None, [], {}, "", "y ~ x", -1, 0, 1e308, 10**30, True, [[]], [1, "a"], {"float": "nan"}]
+    )
+    heading["sha256"] = hashlib.sha256(
+        json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
+    ).hexdigest()
+    path = tmp_path_factory.getbasetemp() / "fuzzed.json"
+    path.write_text(json.dumps(heading | content))
+    try:
+        with np.errstate(all="ignore"):
+            fit = bh.load(path)
+            assert "Least squares" in str(fit) and len(quietly(fit.predict, PENGUINS[:3])) == 3
+    except bh.BetahatError as error:
+        assert str(error)
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    (tmp_path / "m.json").write_text("old")
+
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(bh.DataError, match="No space"):
+        fitted("plain").save(tmp_path / "m.json")
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("m.json", "old")]
+
+
+@given(st.integers(0, 10**6), st.integers(1, 30))
+def test_update_and_merge_equal_one_fit(tmp_path_factory, seed, cut):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame(
+        {
+            "t": 1.7e9 + np.arange(90) * np.repeat([1, 1, 1e8], 30),
+            "x": rng.normal(size=90),
+            "w": rng.random(90),
+        }
+    )
+    data = data.assign(
+        g=["m"] * 30 + list(rng.choice(["a", "m", "z"], 60)),
+        y=rng.normal(size=90) * np.repeat([1, 1e40, 1], 30),
+    )
+    data.loc[50, "x"] = np.nan
+    formula, path = "y ~ t + x * g + center(x, 3)^2", tmp_path_factory.getbasetemp() / "first.json"
+    pieces = data[:cut], data[cut:60], data[60:]
+    whole, fits = (
+        bh.ols(formula, data, weights="w"),
+        [quietly(bh.ols, formula, piece, weights="w") for piece in pieces],
+    )
+    fits[0].save(path)
+    for pooled in bh.merge(fits[::-1]), quietly(bh.load(path).update, pieces[1]).update(pieces[2]):
+        assert (pooled.names, pooled.dropped) == (whole.names, whole.dropped)
+        assert (
+            min(
+                digits(pooled.coef, whole.coef, whole.se),
+                digits([*pooled.se, pooled.aic], [*whole.se, whole.aic]),
+            )
+            >= 14
+        )
+
+
+def test_update_from_arrays():
+    rng = np.random.default_rng(0)
+    X, y, w = rng.normal(size=(30, 2)), rng.normal(size=30), rng.random(30)
+    fit = bh.ols(X=X[:9], y=y[:9], weights=w[:9])
+    assert (
+        digits(
+            fit.update(X=X[9:], y=y[9:], weights=w[9:]).coef,
+            *exact_ols(np.column_stack([np.ones(30), X]), y, w),
+        )
+        >= 15
+    )
+    with pytest.raises(bh.DataError, match="weights="):
+        fit.update(X=X[9:], y=y[9:])
+
+
+def test_codes_that_are_text_in_one_file_and_numbers_in_the_next(tmp_path):
+    (tmp_path / "a.csv").write_text("g,y\n12,1\nA7,2\n12,4\nA7,7\n")
+    (tmp_path / "b.csv").write_text("g,y\n12,3\n13,5\n13,9\n")
+    fit = bh.ols("y ~ C(g)", tmp_path / "a.csv").update(tmp_path / "b.csv")
+    assert fit.names == ["Intercept", "C(g)[13]", "C(g)[A7]"]
+    np.testing.assert_allclose(fit.predict(tmp_path / "b.csv"), [8 / 3, 7, 7])
+
+
+@pytest.mark.parametrize(
+    ("name", "message"), [("stateful", "poly"), ("clustered", "CR2"), ("absorbed", "Absorbed")]
+)
+def test_what_needs_the_old_rows_is_refused(name, message):
+    with pytest.raises(bh.UsageError, match=message):
+        fitted(name).update(PENGUINS)
+    with pytest.raises(bh.UsageError, match=message):
+        bh.merge([fitted(name)] * 2)
+
+
+def test_only_like_models_merge():
+    for other in bh.ols("body_mass_g ~ sex", PENGUINS), bh.ols(MODELS["plain"][0], PENGUINS, weights="year"):
+        with pytest.raises(bh.UsageError, match="differs"):
+            bh.merge([fitted("plain"), other])
