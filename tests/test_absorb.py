@@ -62,7 +62,7 @@ def test_equals_fixest(name):
         case["terms"].index(t) for t in case.get("aliased", [])
     ]
     assert np.flatnonzero(np.isnan(fit.resid)).tolist() == case.get("dropped_rows", [])
-    for key in "nobs", "rank", "df_resid", "rss", "sigma", "r2", "adj_r2", "within_r2":
+    for key in case["fit"].keys() - {"k", "n_levels"}:
         assert_like_r(getattr(fit, key), case["fit"][key])
     assert (
         pd.Series(fit.effects()["factor"]).value_counts()[options["absorb"]].tolist()
@@ -196,7 +196,7 @@ def test_only_effects():
         (lambda d: bh.ols("y ~ x | worker", d).predict(d, "confidence"), "interval"),
         (lambda d: bh.ols("y ~ x | worker", d).hat_matrix(), "hat_matrix"),
         (lambda d: bh.ols("y ~ x | worker", d).update(d), "Absorbed"),
-        (lambda d: bh.ols("y ~ x | worker + firm", d, vcov="HC3"), "HC3"),
+        (lambda d: bh.ols("y ~ x | worker + firm", d, vcov="HC3"), "HC2 and up"),
         (lambda d: bh.ols("y ~ x | worker", d, vcov=bh.Cluster("c", kind="CR2")), "CR2"),
         (lambda d: bh.ols("y + z ~ x | worker", d), "Several responses"),
         (lambda d: bh.ols("y ~ 0 + x | worker", d), "intercept"),

@@ -22,7 +22,7 @@ MODELS = {
     ),
     "clustered": (
         "body_mass_g ~ bill_length_mm + I(2 * bill_length_mm) + sex",
-        {"vcov": bh.Cluster("island", kind="CR2")},
+        {"vcov": bh.Cluster("island", kind="CR3")},
     ),
     "refined": ("body_mass_g ~ poly(flipper_length_mm, 7, raw=True)", {"vcov": "HC3"}),
     "absorbed": ("body_mass_g ~ flipper_length_mm + sex | species + island:year", {}),
@@ -180,7 +180,7 @@ def test_codes_that_are_text_in_one_file_and_numbers_in_the_next(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("stateful", "poly"), ("clustered", "CR2"), ("absorbed", "Absorbed")]
+    ("name", "message"), [("stateful", "poly"), ("clustered", "CR3"), ("absorbed", "Absorbed")]
 )
 def test_what_needs_the_old_rows_is_refused(name, message):
     with pytest.raises(bh.UsageError, match=message):

@@ -129,8 +129,8 @@ def _records(inputs: tuple[tuple[tuple[float, float, float], tuple[int, ...]], .
     noise = np.repeat(
         [EXACT, *(noise for noise, _ in inputs)], [1, *(math.prod(shape) for _, shape in inputs)], 0
     )
-    records = np.zeros((len(noise), tile.RECORD // 8))
-    records[:, _SCALE], records[:, _NOISE : _NOISE + 3] = 1.0, noise
+    records = tile.plain_records(len(noise))
+    records[:, _NOISE : _NOISE + 3] = noise
     return records
 
 

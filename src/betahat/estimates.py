@@ -246,7 +246,7 @@ class Estimates:
     @property
     def digits(self) -> float:
         """A cautious estimate of the correct digits in the worst coefficient."""
-        return float(self.model.solution.digits(self.df_resid))
+        return self.model.digits
 
     @property
     def notes(self) -> list[str]:

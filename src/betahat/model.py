@@ -20,6 +20,7 @@ from betahat.lazy import lazy
 from betahat.moments import Layout, Moments
 from betahat.solution import Solution, System, solve
 from betahat.sources.base import Batch, Source
+from betahat.totals import Centred, written_out
 
 #: Below this estimate of the digits, which is cautious by two or three, a second pass recovers them.
 _REFINE_BELOW = 13.0
@@ -75,6 +76,35 @@ class Model:
     def varies(self) -> bool:
         """Whether the response has anything to explain."""
         return not np.isnan(self.explained_share)
+
+    @property
+    def digits(self) -> float:
+        return float(self.solution.digits(self.df_resid))
+
+    def centred(self, source: Source) -> Centred | None:
+        """None where the columns cannot be had in that form."""
+        design, coding, moments, constant = (
+            self.design,
+            self.coding,
+            self.moments,
+            self.design.formula.intercept,
+        )
+        if moments.exponent is not None or coding.intercept_first != list(range(coding.width)):
+            return None
+        gram, rows = coding.system(moments, shifted=False).gram, self.solution.rows
+        means = (
+            (gram[0] / gram[0, 0]).hi * (np.arange(coding.width + 1) > 0)
+            if constant
+            else np.zeros(coding.width + 1)
+        )
+        squares = gram[np.diag_indices(len(means))] - gram[0] * means
+        moved = rows.hi.copy()
+        moved[:, 0] = (rows[:, 0] + (rows * means).sum(1)).hi
+
+        def chunk_of(batch: Batch) -> Chunk:
+            return written_out(coding, design.chunk(batch), None, range(constant, coding.width + 1))
+
+        return Centred(chunk_of, means[constant:], moved, np.sqrt(np.abs(squares.hi)), constant)
 
     def in_working_units(self, combinations: Floats) -> Doubles:
         """Rows L over the coefficients, such that they give Lβ in the response's working units."""

@@ -36,8 +36,6 @@ class Layout:
     """Block 0 holds every numeric column, with the responses last."""
 
     blocks: tuple[Block, ...]
-    #: This many blocks at the end are multiplied by the earlier ones, but not by each other.
-    apart: int = 0
 
     @staticmethod
     def dense(width: int) -> "Layout":
@@ -46,8 +44,7 @@ class Layout:
     @lazy
     def axes(self) -> dict[Pair, tuple[int, ...]]:
         """The factors that index each table."""
-        every = combinations_with_replacement(range(len(self.blocks)), 2)
-        pairs = (pair for pair in every if pair[0] < len(self.blocks) - self.apart)
+        pairs = combinations_with_replacement(range(len(self.blocks)), 2)
         return {(a, b): tuple(sorted({*self.blocks[a].factors, *self.blocks[b].factors})) for a, b in pairs}
 
     @property
@@ -187,12 +184,12 @@ class Moments:
             }
         return replace(self, tables=tables, levels=levels)
 
-    def with_levels_in_order(self, factors: int | None = None) -> "Moments":
-        """Without the levels that have no rows, in every factor or in the first few."""
+    def with_levels_in_order(self) -> "Moments":
+        """Without the levels that have no rows."""
         if not self.levels:
             return self
         levels = list(self.levels)
-        for factor, old in enumerate(self.levels[:factors]):
+        for factor, old in enumerate(self.levels):
             pair = next(pair for pair in self.tables if factor in self.layout.axes[pair])
             axes = self.layout.axes[pair]
             weights = np.moveaxis(self.tables[pair].hi[..., 0, 0], axes.index(factor), 0)

@@ -111,7 +111,7 @@ def model_notes(model: Model) -> list[str]:
             notes.append(
                 f"{text} crosses its variables, as in R, and has no squares. For arithmetic, write I({text})."
             )
-    if (digits := float(model.solution.digits(model.df_resid))) < 8:
+    if (digits := model.digits) < 8:
         notes.append(
             f"The columns are so nearly dependent that only about {digits:.0f} digits of the coefficients are sure."
         )

@@ -83,7 +83,8 @@ class Rows:
     def used(self) -> Mask:
         used = ~np.isnan(self._residuals)
         for values in self._weights_and_freq:
-            used &= True if values is None else values > 0
+            if values is not None:
+                used &= values > 0
         return used
 
     def zero_unused(self, values: Floats) -> Floats:
@@ -133,7 +134,7 @@ class Rows:
         return np.array([self.batch.length, np.count_nonzero(self.used), squares])
 
 
-def _verify(model: Model, checksum: Floats) -> None:
+def verify(model: Model, checksum: Floats) -> None:
     tally, solution = model.moments.tally, model.solution
     rss, slack = float(solution.rss.hi), float(solution.tolerances[-1])
     allowed = 1e-11 * rss + (4 * slack**2 if rss == 0 else slack**2)
@@ -167,7 +168,7 @@ def scan_rows(
         if total[0] > model.moments.tally.rows:
             break
         yield result
-    _verify(model, total)
+    verify(model, total)
 
 
 def reduce_rows(
@@ -176,14 +177,24 @@ def reduce_rows(
     task: Callable[[Rows], Result],
     merge: Callable[[Result, Result], Result],
     extra: Sequence[str] = (),
+    *,
+    whitens: bool = True,
 ) -> Result:
-    """Like `scan_rows` for results that merge, and so also for sources on a cluster."""
+    """Like `scan_rows` for results that merge, and so also for sources on a cluster.
+
+    A task that makes no rank × rows array says so with `whitens`, and gets larger batches.
+    """
 
     def both(a: tuple[Result, Floats], b: tuple[Result, Floats]) -> tuple[Result, Floats]:
         return merge(a[0], b[0]), a[1] + b[1]
 
-    result, checksum = source.reduce(_names(model, extra), _checked(model, task), both, rows_per_batch(model))
-    _verify(model, checksum)
+    result, checksum = source.reduce(
+        _names(model, extra),
+        _checked(model, task),
+        both,
+        rows_per_batch(model) if whitens else model.design.batch_rows,
+    )
+    verify(model, checksum)
     return result
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
 from typing import TypeVar
@@ -19,6 +19,34 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _pool(count: int) -> ThreadPoolExecutor:
+    return _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat"))
+
+
+def together(task: Callable[[Item], Result], items: Sequence[Item], threads: int | None) -> list[Result]:
+    """For a few short tasks. The caller does its share, which spares waking a thread and being woken by it."""
+    count = min(threads or available_threads(), len(items))
+    waiting, results = deque(enumerate(items)), {}
+
+    def work() -> None:
+        while waiting:
+            try:
+                place, item = waiting.popleft()
+            except IndexError:
+                return
+            results[place] = task(item)
+
+    helpers = [_pool(threads or available_threads()).submit(work) for _ in range(count - 1)]
+    try:
+        work()
+    finally:
+        waiting.clear()
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[place] for place in range(len(items))]
+
+
 def ordered_map(
     task: Callable[[Item], Result], items: Iterable[Item], threads: int | None
 ) -> Iterator[Result]:
@@ -32,7 +60,7 @@ def ordered_map(
     if count == 1:
         yield from map(task, rest)
         return
-    pool = _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat"))
+    pool = _pool(count)
     running: deque[Future[Result]] = deque()
     try:
         for item in rest:

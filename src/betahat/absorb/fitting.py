@@ -3,39 +3,37 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import call
 
 import numpy as np
 
-from betahat.absorb.graph import Factor, Sets, connected_sets, prune
+from betahat.absorb.graph import Factor, Sets, connected_sets, factor_of, prune
 from betahat.absorb.projection import Projector, not_converged
 from betahat.absorb.within import (
+    RESOLUTION,
     AbsorbedModel,
     Effects,
     RestrictedDesign,
     WithinDesign,
     key_columns,
     slopes_coding,
-    with_absorbed,
 )
 from betahat.arrays import Floats
 from betahat.chunk import Chunk, feed
 from betahat.design.design import Design
-from betahat.design.screening import tallied
 from betahat.design.state import needs_rows, with_state
 from betahat.errors import DataError, UsageError
 from betahat.group_moments import LOG_WEIGHTS, NOBS, USED, Grouped, along_groups, group_moments
 from betahat.kernels.double import Doubles
-from betahat.keyed import Keys
-from betahat.model import merged, refuse_empty, refuse_ids, total_squares
+from betahat.model import accumulate, refuse_empty, refuse_ids, total_squares
 from betahat.moments import Layout, Moments, Tally
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import HeldSource, collect
-from betahat.threads import ordered_map
+from betahat.threads import together
+from betahat.totals import as_padded, cell_totals, written_out
 
-#: What is within the effects is trusted to this share of a column's spread.
-_RESOLUTION = 1e-13
 #: Effects are solved for again if a column, or what earlier columns leave of it, has shrunk by this in squares.
-_SHRUNK = 1e-4
+_SHRUNK = 1e-3
 
 
 def fit_absorbed(design: Design, source: Source, singletons: str) -> AbsorbedModel:
@@ -49,49 +47,55 @@ def fit_absorbed(design: Design, source: Source, singletons: str) -> AbsorbedMod
 
 
 class _Summed:
-    """Moments in which the last blocks are absorbed factors, in terms of the model's centred columns."""
+    """The moments, in terms of the model's centred columns."""
 
-    def __init__(self, design: Design, moments: Moments, absorbed: int) -> None:
+    def __init__(self, design: Design, moments: Moments) -> None:
         refuse_ids(design, moments)
-        self.coding = coding = slopes_coding(design, moments.levels[: len(design.factors)])
+        self.coding = coding = slopes_coding(design, moments.levels)
         sums = moments.tables[0, 0].hi
         # Only a column that is in no interaction can be centred without changing the model.
         free = np.ones(len(moments.shift), bool)
         free[[column for block in design.layout.blocks[1:] for column in block.columns] + [0]] = False
         self.moments = moments = moments.shifted((moments.shift + sums[0] / sums[0, 0]) * free)
-        own = range(len(design.layout.blocks))
-        tables = {pair: moments.tables[pair] for pair in design.layout.axes}
-        raw = replace(moments, layout=design.layout, tables=tables, levels=tuple(coding.levels)).raw()
+        raw = replace(
+            moments, layout=design.layout, tables={pair: moments.tables[pair] for pair in design.layout.axes}
+        ).raw()
         self.gram, self.centres = coding.of_raw(coding.of_raw(raw).T), moments.shift[coding.numeric]
         self.total = raw[0, 0]
-        self.weights = [moments.tables[0, b][:, 0, 0] for b in range(len(own), len(own) + absorbed)]
-        self.sums = [coding.of_raw(_by_level(moments, own, b)) for b in range(len(own), len(own) + absorbed)]
+
+    def by_level(self) -> tuple[Doubles, Doubles]:
+        """Where the last block is an absorbed factor: each level's weight, and its sum of each column."""
+        last = len(self.moments.layout.blocks) - 1
+        parts = [
+            self.moments.tables[block, last].map(lambda half: half.reshape(len(half), -1))
+            for block in range(last)
+        ]
+        raw = (
+            parts[0]
+            if last == 1
+            else Doubles(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
+        )
+        return raw[:, 0], self.coding.of_raw(raw)
+
+    def within(self, gram: Doubles, total: Doubles, tally: Tally) -> Moments:
+        """Those of the columns less their effects, from their cross-products and the total weight."""
+        side, exponent = gram.shape[0] + 1, self.moments.exponent
+        table, units = (
+            Doubles.zeros(side, side),
+            None if exponent is None else exponent[[0, *self.coding.numeric, -1]],
+        )
+        table[0, 0], table[1:, 1:] = total, gram
+        return Moments(
+            Layout.dense(side), {(0, 0): table}, (), np.zeros(side), units, np.zeros((side, 3)), tally
+        )
 
     def noise(self) -> Floats:
         """The input error of the columns, and the limit of the projection, as absolute errors in the user's units."""
         spread = np.sqrt(np.maximum(np.diagonal(self.gram.hi), 0) / self.total.hi)
         relative, absolute, single = self.moments.noise[self.coding.numeric].T
-        absolute = absolute + relative * (spread + np.abs(self.centres)) + _RESOLUTION * spread
+        absolute = absolute + relative * (spread + np.abs(self.centres)) + RESOLUTION * spread
         absolute = np.ldexp(absolute, self.moments.exponents[self.coding.numeric])
         return np.vstack([np.zeros(3), np.column_stack([0 * relative, absolute, single])])
-
-
-def _by_level(moments: Moments, own: range, absorbed: int) -> Doubles:
-    """levels × raw columns."""
-    parts = []
-    for block in own:
-        axes = moments.layout.axes[block, absorbed]
-        at = axes.index(moments.layout.blocks[absorbed].factors[0])
-        order = [at, *(axes.index(factor) for factor in moments.layout.blocks[block].factors), -2, -1]
-        table = moments.tables[block, absorbed]
-        parts.append(
-            table.map(lambda half, order=order: half.transpose(order).reshape(half.shape[order[0]], -1))
-        )  # type: ignore[misc]
-    return (
-        parts[0]
-        if len(parts) == 1
-        else Doubles(np.hstack([p.hi for p in parts]), np.hstack([p.lo for p in parts]))
-    )
 
 
 def _nothing_left() -> DataError:
@@ -123,31 +127,24 @@ def _one_factor(design: Design, source: Source, singletons: str) -> AbsorbedMode
     tally = Tally(
         moments.tally.rows, int(counts[USED]), int(counts[NOBS]), float(counts[LOG_WEIGHTS]), dropped
     )
-    summed = _Summed(design, _with_levels_of(grouped, kept), 1)
-    means = summed.sums[0] / summed.weights[0][:, None]
+    summed = _Summed(design, _with_levels_of(grouped, kept))
+    weights, sums = summed.by_level()
+    means = sums / weights[:, None]
     side, exponent = summed.coding.width + 1, summed.moments.exponent
 
     # Singletons add the same to the total and to the part between levels, so they cancel.
     def between(levels: np.ndarray) -> Moments:
         columns = [feed(means[:, k]) for k in range(side)]
-        chunk = Chunk(Layout.dense(side + 1), columns, levels.copy(), feed(summed.weights[0]))
+        chunk = Chunk(Layout.dense(side + 1), columns, levels.copy(), feed(weights))
         return chunk.moments(shift=False).rescaled(np.zeros(side + 2, np.int64))
 
     among_kept = between(kept)
-    gram = Doubles.zeros(side + 1, side + 1)
-    gram[1:, 1:] = (
-        summed.gram - (between(grouped.counts[:, USED] > 0) if lone else among_kept).tables[0, 0][1:, 1:]
-    )
-    gram[0, 0] = among_kept.tables[0, 0][0, 0]
+    gram = summed.gram - (between(grouped.counts[:, USED] > 0) if lone else among_kept).tables[0, 0][1:, 1:]
     overall = float((total_squares(among_kept, True) + gram[-1, -1]).hi)
-    totals = summed.weights[0].hi[kept]
+    totals = weights.hi[kept]
     effects = Effects([grouped.keys[kept]], [means[kept].T], summed.centres, exponent, [[0]], totals)
     within = WithinDesign(design, tuple(summed.coding.levels), effects, summed.noise())
-    units = None if exponent is None else exponent[[0, *summed.coding.numeric, -1]]
-    dense = Moments(
-        Layout.dense(side + 1), {(0, 0): gram}, (), np.zeros(side + 1), units, within.noise, tally
-    )
-    return AbsorbedModel.of(within, dense, overall)
+    return AbsorbedModel.of(within, summed.within(gram, among_kept.tables[0, 0][0, 0], tally), overall)
 
 
 def _with_levels_of(grouped: Grouped, kept: np.ndarray) -> Moments:
@@ -168,12 +165,9 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
         source if source.in_memory else HeldSource({name: whole[name] for name in design.names}, whole.length)
     )
     held.threads = source.threads
-    coded = list(
-        ordered_map(
-            lambda names: Keys.of([whole[name] for name in names]), key_columns(design), source.threads
-        )
-    )
-    keep, (weights, freq) = design.present(whole), design.weights(whole)
+    tasks = [partial(_factor, whole, names) for names in key_columns(design)]
+    *coded, keep = together(call, [*tasks, partial(design.present, whole)], source.threads)
+    weights, freq = design.weights(whole)
     anything = keep.any()
     factors = prune(coded, keep, freq, singletons)
     if anything and not keep.any():
@@ -183,9 +177,9 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     if design.bases:
         design = design.with_state(with_state(restricted, held).state)
         restricted = RestrictedDesign(design, restricted.keys)
-    moments = _level_sums(restricted, held)
+    moments = accumulate(restricted, held)
     refuse_empty(moments)
-    summed = _Summed(design, moments.with_levels_in_order(len(design.factors)), len(factors))
+    summed = _Summed(design, moments.with_levels_in_order())
     sets = connected_sets(factors)
     set_counts = [
         [sets[a, b].count if (a, b) in sets else 0 for b in range(len(factors))] for a in range(len(factors))
@@ -194,102 +188,92 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     if freq is not None:
         weights = freq if weights is None else weights * freq
     weights = None if weights is None else np.ldexp(weights, -summed.moments.exponents[-1])
-    largest = next(iter(sets))[0]
-    projector = Projector(factors, sets, weights, summed.weights[largest].hi, source.threads)
+    projector, coding = Projector(factors, sets, weights, source.threads), summed.coding
+    side, cells = coding.width + 1, [(factor.codes, len(factor.keys)) for factor in factors]
     squares, noise = np.diagonal(summed.gram.hi), summed.noise()
     overall = float(total_squares(summed.moments, True).hi)
 
-    def less(values: list[Doubles]) -> WithinDesign:
+    def less(tables: list[Floats], more: list[Floats] | None = None) -> WithinDesign:
+        values = [Doubles(table[:, :side].T) for table in tables]
+        values = (
+            values if more is None else [old + new[:, :side].T for old, new in zip(values, more, strict=True)]
+        )
+        null = partial(_null_vector, projector)
         effects = Effects(
             restricted.keys,
             values,
             summed.centres,
             exponent,
             set_counts,
-            null=partial(_null_vector, projector),
+            None,
+            null,
+            None if more else tables,
         )
-        return WithinDesign(design, tuple(summed.coding.levels), effects, noise)
+        return WithinDesign(design, tuple(coding.levels), effects, noise)
 
     def rows_of(within: WithinDesign) -> Floats:
-        return np.ldexp(within.chunk(held.attach(whole)).columns[0][0], -within.units()).T
+        return within.in_units(held.attach(whole)).columns[0][0].T
 
-    def fitted(within: WithinDesign) -> AbsorbedModel:
-        dense = held.reduce(
-            design.names,
-            lambda batch: within.chunk(batch).moments(shift=False),
-            Moments.__add__,
-            within.batch_rows,
-        )
-        return AbsorbedModel.of(within, replace(dense, tally=moments.tally), overall)
-
-    nothing = [Doubles(np.broadcast_to(0.0, (len(squares), len(factor.keys)))) for factor in factors]
-    found = projector.solve(
-        [each.hi for each in summed.sums],
-        lambda explained: 1e-20 * np.maximum(squares - explained, _SHRUNK * squares),
-        lambda: rows_of(less(nothing)),
+    # Small data can afford more than the nine digits that are promised.
+    goal = 1e-19 if whole.length > 50_000 else 1e-24
+    first, explained = projector.solve(
+        cell_totals(
+            held,
+            lambda batch: written_out(coding, design.chunk(batch), exponent, range(side)),
+            summed.centres,
+            cells,
+        ).tables,
+        side,
+        lambda explained: goal * np.maximum(squares - explained, _SHRUNK * squares),
+        lambda: rows_of(less([np.zeros((count, side)) for _, count in cells])),
     )
-    model = fitted(less([Doubles(each.T) for each in _normalised(found, factors, sets)]))
-    units = 2 * (model.solution.exponents[:-1] - summed.moments.exponents[summed.coding.numeric])
-    left = np.ldexp(
-        np.append(model.solution.pivots, model.solution.rss.hi),
-        units + model.solution.exponents[-1] - summed.moments.exponents[-1],
+    within = less(_normalised(first, factors, sets))
+    model = AbsorbedModel.of(
+        within, summed.within(summed.gram - explained, summed.total, moments.tally), overall
     )
-    if (left >= _SHRUNK * squares).all() and not projector.used_library:
+    if (
+        np.append(model.solution.pivots, model.solution.rss.hi) > _SHRUNK * squares
+    ).all() and not projector.used_library:
         return model
-    # Once more on what is left, which is summed exactly, so that errors are now relative to that.
-    first = model.design
-    rest = _level_sums(first, held).rescaled(
-        np.append(summed.moments.exponents[[0, *summed.coding.numeric]], summed.moments.exponents[-1])
+    # Once more on what is left, so that errors are relative to that; and its moments come from the rows.
+    second, moved = projector.solve(
+        cell_totals(held, within.in_units, np.zeros(side), cells).tables,
+        side,
+        lambda explained: np.maximum(1e-27 * squares, 1e-22 * explained),
+        lambda: rows_of(within),
     )
-    sums = [rest.tables[0, 1 + f].hi[:, 1:, 0] for f in range(len(factors))]
-    found = projector.solve(
-        sums, lambda explained: np.maximum(1e-28 * squares, 1e-22 * explained), lambda: rows_of(first)
-    )
-    moved = sum(np.einsum("ij,ij->j", a, b) for a, b in zip(found, sums, strict=True))
-    if not (moved <= 1e-12 * squares).all():
+    if not (moved.diagonal() <= 1e-12 * squares).all():
         raise not_converged()
-    return fitted(
-        less(
-            [
-                old + new.T
-                for old, new in zip(first.effects.values, _normalised(found, factors, sets), strict=True)
-            ]
-        )
+    within = less(first, _normalised(second, factors, sets))
+    dense = held.reduce(
+        design.names,
+        lambda batch: within.chunk(batch).moments(shift=False),
+        Moments.__add__,
+        within.batch_rows,
     )
+    return AbsorbedModel.of(within, replace(dense, tally=moments.tally), overall)
 
 
-def _level_sums(design: RestrictedDesign, source: Source) -> Moments:
-    """One pass for the moments, and for every column's sum at each absorbed level."""
-    sizes = list(map(len, design.keys))
-
-    def task(batch: Batch) -> Moments:
-        codes = design.codes(batch)
-        if isinstance(design, WithinDesign):
-            return with_absorbed(replace(design.chunk(batch, halves=2), levels=()), codes, sizes).moments(
-                shift=False
-            )
-        chunk = design.chunk(batch)
-        design.refuse_too_wide(chunk.levels)
-        chunk.keep &= codes[0] >= 0
-        return tallied(design, batch, chunk, with_absorbed(chunk, codes, sizes).moments())
-
-    add = Moments.__add__ if isinstance(design, WithinDesign) else partial(merged, design)
-    return source.reduce(design.names, task, add, max(design.batch_rows, 8 * sum(sizes)))
+def _factor(batch: Batch, names: Sequence[str]) -> Factor:
+    return factor_of([batch[name] for name in names])
 
 
 def _normalised(
     effects: list[Floats], factors: Sequence[Factor], sets: dict[tuple[int, int], Sets]
 ) -> list[Floats]:
-    """With each smaller factor's first level in each connected set at 0, and the largest factor making up for it."""
+    """With each smaller factor's first level in each connected set at 0, and the largest factor making up for it.
+
+    Where there is only one set, that is left to `effect_columns`.
+    """
     largest = next(iter(sets))[0]
     for (larger, smaller), connected in sets.items():
-        if larger == largest:
+        if larger == largest and connected.count > 1:
             order = factors[smaller].keys.order()
             names, firsts = np.unique(connected.of_smaller[order], return_index=True)
             base = np.zeros_like(effects[smaller])
             base[names] = effects[smaller][order[firsts]]
-            effects[smaller] = effects[smaller] - base[connected.of_smaller]
-            effects[largest] += base[0] if connected.count == 1 else base[connected.of_larger]
+            effects[smaller] -= base[connected.of_smaller]
+            effects[largest] += base[connected.of_larger]
     return effects
 
 
@@ -300,8 +284,10 @@ def _null_vector(projector: Projector) -> list[Floats]:
     weights = kept * (1.0 if projector.row_weights is None else np.nan_to_num(projector.row_weights))
     for _ in range(2):
         rows = np.sum([entries[factor.codes] for entries, factor in zip(null, factors, strict=True)], 0)
-        sums = [np.bincount(factor.codes[kept], (rows * weights)[kept])[:, None] for factor in factors]
+        sums = [
+            as_padded(np.bincount(factor.codes[kept], (rows * weights)[kept])[:, None]) for factor in factors
+        ]
         goal = np.array([1e-18 * (rows * weights) @ rows])
-        found = projector.solve(sums, lambda _, goal=goal: goal, lambda rows=rows: rows[None])  # type: ignore[misc]
+        found, _ = projector.solve(sums, 1, lambda _, goal=goal: goal, lambda rows=rows: rows[None])  # type: ignore[misc]
         null = [entries - part[:, 0] for entries, part in zip(null, found, strict=True)]
     return null

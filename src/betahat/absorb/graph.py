@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Array, Codes, Floats, Integers, Mask
 from betahat.kernels import levels as kernels
 from betahat.keyed import Keys
+from betahat.sources.base import Column
 
 
 @dataclass
@@ -20,17 +21,22 @@ class Factor:
     counts: Integers
 
 
-def _counted(codes: Codes, keys: Keys, keep: Mask) -> Integers:
+def _counts(codes: Codes, keys: Keys, keep: Mask) -> Integers:
     counts = np.zeros(len(keys), np.int64)
     kernels.count_levels(codes, keep, counts)
     return counts
 
 
-def prune(
-    coded: Sequence[tuple[Codes, Keys]], keep: Mask, freq: Floats | None, singletons: str
-) -> list[Factor]:
+def factor_of(columns: Sequence[Column]) -> Factor:
+    """With all the rows that have a level."""
+    codes, keys = Keys.of(columns)
+    return Factor(keys, codes, _counts(codes, keys, codes >= 0))
+
+
+def prune(whole: list[Factor], keep: Mask, freq: Floats | None, singletons: str) -> list[Factor]:
     """Drop singletons from `keep`, if that is asked for, and number the levels that are left."""
-    counts = [_counted(codes, keys, keep) for codes, keys in coded]
+    coded = [(factor.codes, factor.keys) for factor in whole]
+    counts = [factor.counts for factor in whole] if keep.all() else [_counts(*each, keep) for each in coded]
     if singletons == "drop" and any((each == 1).any() for each in counts):
         firsts = np.cumsum([0, *map(len, counts)])
         single = keep.copy() if freq is None else freq == 1
@@ -38,7 +44,7 @@ def prune(
         kernels.drop_singletons(np.array([codes for codes, _ in coded]), firsts, keep, single, *space)
         counts = np.split(space[0][:, 0].copy(), firsts[1:-1])
     if keep.all():
-        return [Factor(keys, codes, each) for (codes, keys), each in zip(coded, counts, strict=True)]
+        return whole
     factors = []
     for (codes, keys), each in zip(coded, counts, strict=True):
         numbers = np.append(np.cumsum(each > 0, dtype=np.int32) - 1, np.int32(-1))

@@ -9,7 +9,7 @@ import numpy as np
 
 from betahat.absorb.graph import by_size, parameters
 from betahat.arrays import Codes, Floats, Mask
-from betahat.chunk import EXACT, Chunk
+from betahat.chunk import Chunk, feed
 from betahat.design.coding import Coding
 from betahat.design.design import Design, label
 from betahat.errors import UsageError
@@ -23,10 +23,12 @@ from betahat.model import Model, explained_share
 from betahat.moments import Block, Layout, Levels, Moments
 from betahat.solution import System, solve
 from betahat.sources.base import Batch, Numbers, Source
-from betahat.sources.selection import taken
+from betahat.totals import Centred, as_padded, written_out
 
 #: A sum of the null vector's entries that is larger than this is not rounding. The entries are about 1.
 _NOT_ZERO = 1e-6
+#: What is within the effects is trusted to this share of a column's spread.
+RESOLUTION = 1e-13
 
 
 def factor_names(design: Design) -> list[str]:
@@ -39,7 +41,7 @@ def key_columns(design: Design) -> list[list[str]]:
 
 @lru_cache(16)
 def _with_absorbed(layout: Layout, factors: int, absorbed: int) -> Layout:
-    return Layout((*layout.blocks, *(Block((factors + k,), (0,)) for k in range(absorbed))), apart=absorbed)
+    return Layout((*layout.blocks, *(Block((factors + k,), (0,)) for k in range(absorbed))))
 
 
 def with_absorbed(chunk: Chunk, codes: Sequence[Codes], sizes: Sequence[int]) -> Chunk:
@@ -70,13 +72,16 @@ class Effects:
     #: A random combination of the dummies that is 0 in every fitted row, for each factor; or how to find one.
     null: list[Floats] | Callable[[], list[Floats]] | None = None
 
+    #: The values again as padded tables, where float64 holds them, for quick passes.
+    padded: list[Floats] | None = None
+
     def null_vector(self) -> list[Floats] | None:
         if callable(self.null):
             self.null = self.null()
         return self.null
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "null": self.null_vector()}
+        return {**self.__dict__, "null": self.null_vector(), "padded": None}
 
     @property
     def sizes(self) -> list[int]:
@@ -102,6 +107,20 @@ class RestrictedDesign(Design):
     def outside(self, batch: Batch) -> Mask:
         outside: Mask = np.any([codes < 0 for codes in self.codes(batch)], 0)
         return outside
+
+    def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
+        chunk = super().chunk(batch, responses=responses, weighted=weighted)
+        # In the fit's own codes, a row that is left out has -1 for every factor.
+        for codes in self.codes(batch)[: 1 if batch.attached else None]:
+            if len(codes) and codes.min() < 0:
+                chunk.keep &= codes >= 0
+        return chunk
+
+    def groups(self, batch: Batch, names: Sequence[str]) -> tuple[Codes, int]:
+        if list(names) not in key_columns(self):
+            return super().groups(batch, names)
+        factor = key_columns(self).index(list(names))
+        return self.codes(batch)[factor], len(self.keys[factor])
 
     def present(self, batch: Batch) -> Mask:
         return super().present(batch) & ~self.outside(batch)
@@ -136,23 +155,26 @@ class WithinDesign(RestrictedDesign):
     def units(self) -> Any:
         return 0 if self.effects.exponent is None else self.effects.exponent[self.coding.numeric]
 
-    def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True, halves: int = 1) -> Chunk:
-        plain, codes = super().chunk(batch, responses=responses, weighted=weighted), self.codes(batch)
+    def in_units(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
+        """The chunk in the units of the effects."""
+        plain, exponent = super().chunk(batch, responses=responses, weighted=weighted), self.effects.exponent
         plain.recode(self.coding.levels)
-        for each in codes:
-            if len(each) and each.min() < 0:
-                plain.keep &= each >= 0
-        columns = with_absorbed(plain, codes, self.effects.sizes).combine(
-            self._recipe, self.effects.exponent, halves
+        columns = with_absorbed(plain, self.codes(batch), self.effects.sizes).combine(self._recipe, exponent)[
+            0
+        ]
+        weights = (
+            plain.weights
+            if exponent is None or not plain.weights
+            else feed(np.ldexp(plain.weights[0], -exponent[-1]))
         )
-        if self.effects.exponent is not None:
-            columns = np.ldexp(columns, self.units()[:, None])
-        feeds = (
-            [(columns[0].T, None, EXACT)]
-            if halves == 1
-            else [(hi, lo, EXACT) for hi, lo in zip(*columns, strict=True)]
-        )
-        return Chunk(self._dense, feeds, plain.keep, plain.weights, (), plain.levels, plain.unseen)  # type: ignore[arg-type]
+        return Chunk(self._dense, [feed(columns.T)], plain.keep, weights, (), plain.levels, plain.unseen)
+
+    def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
+        chunk, exponent = self.in_units(batch, responses=responses, weighted=weighted), self.effects.exponent
+        if exponent is not None:
+            chunk.columns = [feed(np.ldexp(chunk.columns[0][0], self.units()))]
+            chunk.weights = chunk.weights and feed(np.ldexp(chunk.weights[0], exponent[-1]))
+        return chunk
 
     def outside(self, batch: Batch) -> Mask:
         """Rows with a level that was not fitted, or with levels that the fitted rows do not connect."""
@@ -245,15 +267,13 @@ class _Pairs:
 def _is_nested(design: WithinDesign, factor: int, source: Source, cluster: str) -> bool:
     def pairs(batch: Batch) -> _Pairs:
         codes = design.codes(batch)[factor]
-        # Most factors that are not nested show it in their first few rows.
-        for rows in slice(4096), slice(None):
-            left_out = ~(design.present(batch)[rows] if not batch.attached else codes[rows] >= 0)
-            found = _Pairs(Keys.of([Numbers(codes[rows], left_out), taken(batch[cluster], rows)])[1])
-            if not found.nested:
-                break
-        return found
+        left_out = codes < 0 if batch.attached else ~design.present(batch)
+        return _Pairs(Keys.of([Numbers(codes, left_out), batch[cluster]])[1])
 
     names = list(dict.fromkeys([*design.names, cluster]))
+    # Most factors that are not nested show it in their first rows.
+    if source.in_memory and not pairs(source.attach(next(source.batches(names, 4096)))).nested:
+        return False
     return source.reduce(names, lambda batch: Pile([pairs(batch)]), Pile.__add__, 2**19).total().nested
 
 
@@ -278,6 +298,32 @@ class AbsorbedModel(Model):
     @lazy
     def df_resid(self) -> int:
         return max(self.nobs - self.rank - self.design.effects.parameters(), 0)
+
+    @property
+    def digits(self) -> float:
+        return min(super().digits, 13.0 if len(self.absorbed) == 1 else 9.0)
+
+    def centred(self, source: Source) -> Centred | None:
+        design, effects, side = self.design, self.design.effects, self.coding.width + 1
+        codes = [(source.attached or {}).get(keys) for keys in effects.keys]
+        if effects.exponent is not None or any(each is None for each in codes):
+            return None
+        tables = effects.padded or [as_padded(values.hi.T) for values in effects.values]
+
+        # The noise that the effects are trusted to is a fixed share of each column's whole spread.
+        lengths = design.noise[1:, 1] / RESOLUTION * np.sqrt(self.moments.tables[0, 0].hi[0, 0])
+
+        def chunk_of(batch: Batch) -> Chunk:
+            return written_out(design.coding, RestrictedDesign.chunk(design, batch), None, range(side))
+
+        return Centred(
+            chunk_of,
+            effects.centres,
+            self.solution.rows.hi,
+            lengths,
+            False,
+            list(zip(codes, tables, strict=True)),
+        )
 
     @property
     def df_model(self) -> int:
@@ -317,13 +363,17 @@ class AbsorbedModel(Model):
         effects, units = self.design.effects, np.broadcast_to(self.design.units(), self.coding.width + 1)
         own = self.solution.exponents
         mix = self.solution.rows[-1].scaled(units - own[:-1] + own[-2])
-        columns: dict[str, list[Any]] = {"factor": [], "level": [], "effect": []}
-        for f, (name, keys, values) in enumerate(
-            zip(factor_names(self.design), effects.keys, effects.values, strict=True)
-        ):
-            order = keys.order()
-            values = values + effects.centres[:, None] if f == by_size(effects.sizes)[0] else values
-            columns["factor"].append(np.full(len(keys), name, object))
-            columns["level"].append(keys[order].names())
-            columns["effect"].append((values.T @ mix[:, None]).hi[order, 0])
-        return {name: np.concatenate(parts) for name, parts in columns.items()}
+        orders, largest = [keys.order() for keys in effects.keys], by_size(effects.sizes)[0]
+        found = [
+            (values.T @ mix[:, None])[order, 0] for values, order in zip(effects.values, orders, strict=True)
+        ]
+        found[largest] = found[largest] + (mix * effects.centres).sum()
+        for f in by_size(effects.sizes)[1:]:
+            found[largest], found[f] = found[largest] + found[f][0], found[f] - found[f][0]
+        return {
+            "factor": np.repeat(np.array(factor_names(self.design), object), effects.sizes),
+            "level": np.concatenate(
+                [keys[order].names() for keys, order in zip(effects.keys, orders, strict=True)]
+            ),
+            "effect": np.concatenate([each.hi for each in found]),
+        }

@@ -23,9 +23,10 @@ from betahat.formula.terms import Formula, Term, render_right
 from betahat.kernels import tile
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import SINGLE_PRECISION
+from betahat.keyed import Keys
 from betahat.limits import MAX_COLUMNS
 from betahat.moments import Block, Layout, Levels
-from betahat.sources.base import Batch, Kind, Labels, Numbers
+from betahat.sources.base import Batch, Column, Kind, Labels, Numbers
 
 #: A numeric column is a product of variables' columns.
 Product = tuple[tuple[Node, int], ...]
@@ -182,7 +183,7 @@ class Design:
                 *(_coded(evaluator.labels(node), keep) for node in self.factors), strict=True
             )
         for name in self.roles.required if responses else ():
-            keep &= ~batch[name].absent()
+            clear_absent(keep, batch[name])
         if responses and weighted and (self.roles.weights is not None or self.roles.freq is not None):
             weights, freq = self.weights(batch)
             both = weights is not None and freq is not None
@@ -202,6 +203,11 @@ class Design:
         """What a row's leverage holds, per unit of weight, besides that of X."""
         return None
 
+    def groups(self, batch: Batch, names: Sequence[str]) -> tuple[Codes, int]:
+        """Each row's group by these columns, and the number of groups."""
+        codes, keys = Keys.of([batch[name] for name in names])
+        return codes, len(keys)
+
     def outside(self, batch: Batch) -> Mask | None:
         """Rows that are left out although nothing is wrong with their values."""
         return None
@@ -217,9 +223,10 @@ class Design:
         """The rows that the fit will use, found without computing any term."""
         keep = np.ones(batch.length, bool)
         for name in self.names:
-            keep &= ~batch[name].absent()
+            clear_absent(keep, batch[name])
         for values in self.weights(batch):
-            keep &= True if values is None else values > 0
+            if values is not None:
+                keep &= values > 0
         return keep
 
     def _feeds(self, plan: tuple[Any, ...], evaluator: Evaluator, batch: Batch, keep: Mask) -> list[Feed]:
@@ -267,6 +274,12 @@ def floats(batch: Batch, name: str) -> Floats:
         )
     values: Floats = np.asarray(column.values, np.float64)
     return values if column.missing is None else np.where(column.missing, np.nan, values)
+
+
+def clear_absent(keep: Mask, column: Column) -> None:
+    never = isinstance(column, Numbers) and column.missing is None and column.values.dtype.kind != "f"
+    if not never and (absent := column.absent()).any():
+        keep &= ~absent
 
 
 def _feed_of(value: Value) -> Feed:

@@ -15,27 +15,37 @@ from betahat.inference.factors import cluster_factor, parameter_count
 from betahat.inference.grouping import Groups, GroupSums
 from betahat.kernels.double import Doubles
 from betahat.keyed import summed
-from betahat.model import Model
+from betahat.model import Model, changed_data
 from betahat.moments import Block, Layout, Levels
-from betahat.rows import Rows, reduce_rows
+from betahat.narrow import cross, mixed
+from betahat.rows import Rows, reduce_rows, verify
 from betahat.sources.base import Source
+from betahat.sources.selection import collect
+from betahat.totals import cell_totals
 
 #: With fewer clusters than this, CR1's tests are known to reject too often.
 _FEW_CLUSTERS = 30
+#: Scores are summed in float64 if there are this many rows, over which its rounding averages out, if the
+#: model has no more columns than this, and if whitening and residuals cancel by no more than this factor.
+_MANY_ROWS, _NARROW, _MOST_CANCELLATION = 50_000, 64, 1000
 
 
 def clustered(model: Model, source: Source, spec: Cluster) -> Covariance:
     ways = len(spec.columns)
     subsets = [subset for size in range(1, ways + 1) for subset in combinations(spec.columns, size)]
-    sums = reduce_rows(model, source, partial(_scores_by, subsets), _merged, spec.columns)
-    scores = [each.total().values.T for each in sums]
+    scores = _in_float64(model, source, subsets)
+    if scores is None:
+        sums = reduce_rows(
+            model, source, partial(_scores_by, subsets), _merged, spec.columns, whitens=model.rank > _NARROW
+        )
+        scores = [each.total().values.T for each in sums]
     counts = [each.shape[1] for each in scores[:ways]]
     parameters = (
         parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
     )
     terms = [
         cluster_factor("CR1", min(counts) if spec.scale == "min" else each.shape[1], model.nobs, parameters)
-        * (each @ each.T)
+        * cross(each, each)
         for each in scores
     ]
     meat = sum(term if len(subset) % 2 else -term for subset, term in zip(subsets, terms, strict=True))
@@ -61,6 +71,44 @@ def described(spec: Cluster, counts: Sequence[int], meat: Any) -> Covariance:
     return Covariance(spec, label, fewest - 1, meat, tuple(notes), assumes=assumes)
 
 
+def _in_float64(model: Model, source: Source, subsets: Sequence[Sequence[str]]) -> list[Floats] | None:
+    """The scores by a route several times quicker, for many rows in memory; None where it would cost digits."""
+    tally, solution = model.moments.tally, model.solution
+    if not (source.in_memory and tally.used >= _MANY_ROWS and model.coding.width <= _NARROW):
+        return None
+    centred = model.centred(source)
+    if centred is None:
+        return None
+    whitener, residual = (
+        centred.rows[:-1][solution.kept] / np.sqrt(solution.pivots[solution.kept, None]),
+        centred.rows[-1],
+    )
+    cancellation = max(
+        (np.abs(whitener) @ centred.lengths).max(),
+        np.abs(residual) @ centred.lengths / np.sqrt(solution.rss.hi),
+    )
+    if not cancellation < _MOST_CANCELLATION:
+        return None
+    whole = source.attach(collect(source, [name for names in subsets for name in names]))
+    if whole.length != tally.rows:
+        raise changed_data()
+    cells = [model.design.groups(whole, names) for names in subsets]
+    options: Any = {
+        "constant": centred.constant,
+        "effects": centred.effects,
+        "residual": np.ascontiguousarray(residual),
+    }
+    totals = cell_totals(source, centred.chunk_of, centred.centres, cells, **options)
+    verify(model, np.array([whole.length, np.count_nonzero(totals.keep), totals.squares]))
+    scores = []
+    for (codes, count), table in zip(cells, totals.tables, strict=True):
+        used = (
+            slice(None) if tally.used == tally.rows else np.bincount(codes[totals.keep], minlength=count) > 0
+        )
+        scores.append(mixed(whitener, table[used, : len(residual)].T))
+    return scores
+
+
 def _merged(first: list[GroupSums], second: list[GroupSums]) -> list[GroupSums]:
     return [a + b for a, b in zip(first, second, strict=True)]
 
@@ -83,12 +131,12 @@ def cluster_scores(rows: Rows, groups: Groups) -> Floats:
 def _raw_scores(rows: Rows, groups: Groups) -> Doubles | None:
     """Raw columns × groups: X'We, so that clusters are whitened and not rows. None if it needs rescaling."""
     chunk, blocks = rows.chunk, rows.chunk.layout.blocks
-    residual, cluster = len(blocks[0].columns), len(chunk.levels)
+    residual, cluster = len(blocks[0].columns), len(chunk.codes)
     layout = Layout((Block((), tuple(range(residual + 1))), *blocks[1:], Block((cluster,), (residual,))))
     columns = [*chunk.columns, feed(rows.counted(rows.weighted(rows.pearson)))]
     # Only the number of levels is read, which spares a tuple of them.
     numbers: Any = range(groups.size)
-    codes, levels = [*chunk.codes, groups.codes], (*chunk.levels, Levels(numbers))
+    codes, levels = [*chunk.codes, groups.codes], (*chunk.levels[:cluster], Levels(numbers))
     moments = Chunk(layout, columns, rows.used.copy(), None, codes, levels).moments(lead=1, shift=False)
     if moments.exponent is not None:
         return None

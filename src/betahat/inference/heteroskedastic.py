@@ -12,6 +12,7 @@ from betahat.errors import listing
 from betahat.inference.factors import hc_factor, parameter_count
 from betahat.model import Model
 from betahat.moments import Moments
+from betahat.narrow import cross
 from betahat.rows import Rows, reduce_rows
 from betahat.sources.base import Source
 
@@ -61,7 +62,9 @@ def _from_rows(kind: str, largest_hat: float | None, rows: Rows) -> _Meat:
         roots = rows.pearson * np.sqrt(rows.counted(factor))
         roots[alone] = 0.0
         scores = rows.q * roots
-        return _Meat(scores @ scores.T, rows.q[:, alone].T, [rows.batch.where(alone)] if len(alone) else [])
+        return _Meat(
+            cross(scores, scores), rows.q[:, alone].T, [rows.batch.where(alone)] if len(alone) else []
+        )
 
 
 def _moments_suffice(model: Model) -> bool:
@@ -80,7 +83,7 @@ def _reweighted(rows: Rows) -> Moments:
 
 def _from_moments(model: Model, source: Source) -> Floats:
     """Σ e²·xx' is the model's moments under other weights, so no row needs whitening."""
-    moments = reduce_rows(model, source, _reweighted, Moments.__add__)
+    moments = reduce_rows(model, source, _reweighted, Moments.__add__, whitens=False)
     moments = moments.rescaled(np.zeros_like(moments.exponents))
     gram, whitener = model.coding.system(moments, shifted=False).gram, model.solution.whitener
     return ((gram @ whitener.T).T @ whitener.T).hi * model.solution.rss.hi

@@ -15,6 +15,7 @@ from betahat.inference.anova import columns_of, recoded
 from betahat.inference.factors import left_by, parameter_count
 from betahat.inference.wald import Result, has_error, intercept_column, on_coefficients, undefined
 from betahat.limits import refuse_to_hold
+from betahat.narrow import mixed
 from betahat.rows import Rows, per_row, reduce_rows
 
 _MEASURES = ("hat", "rstandard", "rstudent", "cooks_distance", "dffits")
@@ -39,7 +40,7 @@ def _measures(units: Floats, rows: Rows) -> Floats:
         rstandard**2 * odds / (parameter_count(rows.model) or np.nan),
         rstudent * np.sqrt(odds),
     )
-    np.multiply(units @ rows.q, rstudent / np.sqrt(left), out=table[5:])
+    np.multiply(mixed(units, rows.q), rstudent / np.sqrt(left), out=table[5:])
     table[:, ~rows.used] = np.nan
     return table
 

@@ -13,6 +13,7 @@ from betahat.inference.factors import default_lags, hac_factor, parameter_count
 from betahat.keyed import numbered
 from betahat.limits import refuse_to_hold
 from betahat.model import Model
+from betahat.narrow import cross
 from betahat.rows import Rows, scan_rows
 from betahat.sources.base import Source, plain_values
 from betahat.sources.selection import taken
@@ -77,7 +78,7 @@ def bartlett_sum(scores: Floats, lags: int, lengths: Array | None = None) -> Flo
     # Those that run past the end. Several hold the whole of a short series.
     first = stop - steps - 1
     beyond = (running[:, stop] - running[:, first]) * np.sqrt(np.where(first == start, lags - steps, 1))
-    total: Floats = (windows @ windows.T + beyond @ beyond.T) / width
+    total: Floats = (cross(windows, windows) + beyond @ beyond.T) / width
     return total
 
 

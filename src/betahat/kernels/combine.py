@@ -3,19 +3,24 @@
 from betahat.arrays import Floats, Integers, Mask
 from betahat.kernels.jit import array, kernel
 from betahat.kernels.tile import fill
-from betahat.kernels.tracing import loose_product
+from betahat.kernels.tracing import exact_sum, loose_product
 from betahat.kernels.vector import (
     STEP,
     address,
     aligned,
     double,
+    high,
+    if_greater,
+    load,
     load_double,
+    low,
     peek,
     peek_int32,
     peek_int64,
     poke,
     splat,
     splat_double,
+    store,
     store_double,
 )
 
@@ -72,8 +77,19 @@ def combine_columns(
                 for r in range(0, 8 * count, STEP):
                     factor = load_double(looked_up + r, gap) if cells else shared
                     term = loose_product(load_double(column + r, gap), factor)
-                    store_double(totals + r, gap, load_double(totals + r, gap) + term)
+                    so_far = load_double(totals + r, gap)
+                    top = exact_sum(high(so_far), high(term))
+                    store_double(totals + r, gap, double(high(top), low(top) + (low(so_far) + low(term))))
+            for r in range(0, 8 * count, STEP):
+                total, kept = exact_sum(load(totals + r), load(totals + gap + r)), load(tile + r)
+                store(totals + r, if_greater(kept, splat(0.0), high(total), splat(filler)))
+                store(totals + gap + r, if_greater(kept, splat(0.0), low(total), splat(filler)))
             for half in range(len(out)):
-                target = address(out) + 8 * ((half * outputs + k) * length + first)
-                for r in range(0, 8 * count, 8):
-                    poke(target + r, peek(totals + half * gap + r) if peek(tile + r) > 0 else filler)
+                target, whole = (
+                    address(out) + 8 * ((half * outputs + k) * length + first),
+                    8 * count // STEP * STEP,
+                )
+                for r in range(0, whole, STEP):
+                    store(target + r, load(totals + half * gap + r))
+                for r in range(whole, 8 * count, 8):
+                    poke(target + r, peek(totals + half * gap + r))

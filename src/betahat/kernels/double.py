@@ -163,8 +163,9 @@ def combined(
     """Run `combine_columns`. Rows that are not kept, or not finite, give NaN and are cleared in `keep`."""
     descriptors = tile.describe(columns)
     width = 8 * len(descriptors) // tile.DESCRIPTOR
-    records = np.zeros((width, tile.RECORD // 8))
-    records[:, tile.SCALE // 8] = 1.0 if scales is None else scales
+    records = tile.plain_records(width)
+    if scales is not None:
+        records[:, tile.SCALE // 8] = scales
     rows = tile.tile_rows(len(keep), width)
     out = np.empty((halves, coefficients.shape[1], len(keep)))
     workspace = np.zeros(combine.workspace_size(width, rows))

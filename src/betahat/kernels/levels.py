@@ -1,8 +1,11 @@
 """Loops over the levels of absorbed factors. The rows that share a level of the largest factor are a *run*."""
 
+from functools import cache
+from typing import Any
+
 from betahat.arrays import Codes, Floats, Integers, Mask
-from betahat.kernels.jit import array, helper, kernel
-from betahat.kernels.tracing import LANES, fma
+from betahat.kernels.jit import Function, array, helper, kernel
+from betahat.kernels.tracing import Scalar, fma, primitive
 from betahat.kernels.vector import (
     STEP,
     address,
@@ -16,6 +19,8 @@ from betahat.kernels.vector import (
     splat,
     store,
 )
+
+APPLY, AGAINST_MEANS, FROM_MEANS = range(3)
 
 
 @kernel(array("int32"), array("boolean"), array("int64"))
@@ -96,17 +101,25 @@ def connect(larger: Codes, smaller: Codes, partner: Codes, sets: Codes) -> int:
     return count
 
 
-@kernel(array("int32"), array("int64"), array("int32"), array("int32"), array("float64"), array("float64"))
+@kernel(
+    array("int32"), array("int64"), array("int32"), array("int32"), array("float64"), array("float64"), int
+)
 def into_runs(
-    largest: Codes, places: Integers, codes: Codes, out: Codes, weights: Floats, weights_out: Floats
+    largest: Codes,
+    places: Integers,
+    codes: Codes,
+    out: Codes,
+    weights: Floats,
+    weights_out: Floats,
+    first: int,
 ) -> None:
-    """Sort codes, and weights unless they are empty, by the largest factor. `places` starts as where each run begins."""
+    """Sort codes plus `first`, and weights unless they are empty, by the largest factor. `places` starts as where each run begins."""
     for r in range(len(largest)):
         if largest[r] >= 0:
             at = address(places) + 8 * largest[r]
             place = peek_int64(at)
             poke(at, place + 1)
-            poke_int32(address(out) + 4 * place, codes[r])
+            poke_int32(address(out) + 4 * place, codes[r] + first)
             if len(weights):
                 poke(address(weights_out) + 8 * place, weights[r])
 
@@ -151,57 +164,65 @@ def links(
         poke(address(ends) + 8 * (run + 1), found)
 
 
-@kernel(
-    array("int64"),
-    array("int32", 2),
-    array("int64"),
-    *[array("float64")] * 2,
-    *[array("float64", 2)] * 3,
-    int,
-    int,
-    int,
-)
-def sweep(
-    starts: Integers,
-    codes: Codes,
-    firsts: Integers,
-    weights: Floats,
-    totals: Floats,
-    effects: Floats,
-    means: Floats,
-    out: Floats,
-    begin: int,
-    end: int,
-    mode: int,
-) -> None:
-    """For runs `begin` to `end`, with u the sum of a row's effects and ū its run's weighted mean:
+@primitive(int)
+def _level(table: Scalar, codes: Scalar, r: Scalar) -> Any:
+    return table + peek_int32(codes + r * 4) * STEP
 
-    mode 0 adds w·(u - ū) to `out` at each of the row's levels, which applies the reduced system;
-    mode 1 does that with means[run] in place of ū; mode 2 takes ū from means[run].
-    A level's row in these arrays is one vector, so LANES columns are done at once.
-    """
-    factors, table, sums = len(codes), address(effects), address(out)
-    for run in range(begin, end):
-        mean_at = address(means) + 8 * LANES * run
-        mean = splat(0.0)
-        if mode == 1:
-            mean = load(mean_at)
-        else:
-            for f in range(factors):
-                own = table + STEP * firsts[f]
-                for r in range(starts[run], starts[run + 1]):
-                    mean = fma(
-                        load(own + STEP * codes[f, r]), splat(weights[r] if len(weights) else 1.0), mean
+
+def _sweeper(factors: int, weighted: bool) -> Function:
+    def sweep_runs(
+        starts: Integers,
+        codes: Codes,
+        weights: Floats,
+        totals: Floats,
+        effects: Floats,
+        means: Floats,
+        out: Floats,
+        begin: int,
+        end: int,
+        mode: int,
+    ) -> None:
+        table, sums, zero = address(effects), address(out), splat(0.0)
+        for run in range(begin, end):
+            first, last = peek_int64(address(starts) + 8 * run), peek_int64(address(starts) + 8 * run + 8)
+            mean_at, mean = address(means) + means.strides[0] * run, zero
+            if mode == AGAINST_MEANS:
+                mean = load(mean_at)
+            else:
+                for r in range(first, last):
+                    value = load(_level(table, address(codes), r))
+                    for f in range(1, factors):
+                        value = value + load(_level(table, address(codes) + codes.strides[0] * f, r))
+                    mean = (
+                        fma(value, splat(peek(address(weights) + 8 * r)), mean) if weighted else mean + value
                     )
-            mean = mean * splat(1 / totals[run])
-        if mode == 2:
-            store(mean_at, load(mean_at) - mean)
-            continue
-        for r in range(starts[run], starts[run + 1]):
-            value = -mean
-            for f in range(factors):
-                value = value + load(table + STEP * (firsts[f] + codes[f, r]))
-            weight = splat(weights[r] if len(weights) else 1.0)
-            for f in range(factors):
-                at = sums + STEP * (firsts[f] + codes[f, r])
-                store(at, fma(value, weight, load(at)))
+                mean = mean * splat(1 / peek(address(totals) + 8 * run))
+            if mode == FROM_MEANS:
+                store(mean_at, load(mean_at) - mean)
+                continue
+            for r in range(first, last):
+                value = -mean
+                if mode == APPLY:
+                    for f in range(factors):
+                        value = value + load(_level(table, address(codes) + codes.strides[0] * f, r))
+                if weighted:
+                    value = value * splat(peek(address(weights) + 8 * r))
+                for f in range(factors):
+                    at = _level(sums, address(codes) + codes.strides[0] * f, r)
+                    store(at, load(at) + value)
+
+    return sweep_runs
+
+
+@cache
+def sweep(factors: int, weighted: bool) -> Function:
+    """The kernel for this many smaller factors. With u the sum of a row's effects and ū its run's weighted mean:
+
+    APPLY adds w·(u - ū) to `out` at each of the row's levels, which applies the reduced system;
+    AGAINST_MEANS adds -w·means[run] there; FROM_MEANS takes ū from means[run].
+    It does runs `begin` to `end`. A level's row in these arrays is one vector, so LANES columns are done at once.
+    """
+    tables = array("float64", 2), array("float64", 2, "A"), array("float64", 2)
+    return kernel(array("int64"), array("int32", 2), *[array("float64")] * 2, *tables, int, int, int)(
+        _sweeper(factors, weighted)
+    )

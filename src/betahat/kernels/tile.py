@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Integers
+from betahat.arrays import Array, Floats, Integers
 from betahat.kernels.jit import helper
 from betahat.kernels.tracing import LANES, exact_sum, fma
 from betahat.kernels.vector import (
@@ -31,6 +31,7 @@ from betahat.kernels.vector import (
     peek_int64,
     poke,
     poke_byte,
+    prefetch,
     splat,
     store,
     store_double,
@@ -72,6 +73,13 @@ def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
             for k in range(values.shape[1]):
                 flat += start + k * steps[1], steps[0], form, 0
     return np.array(flat, np.int64)
+
+
+def plain_records(width: int) -> Floats:
+    """For columns that are neither shifted nor scaled."""
+    records = np.zeros((width, RECORD // 8))
+    records[:, SCALE // 8] = 1.0
+    return records
 
 
 def tile_rows(length: int, width: int) -> int:
@@ -130,9 +138,12 @@ def settle(source: int, target: int, size: int, mask: int, scale: float, shift: 
     """Scale, shift and mask one column; note its largest value and its largest lane's sum of squares."""
     zero, times, less = splat(0.0), splat(scale), splat(-shift)
     even = odd = peak = zero
+    ahead = 0 if source == target else size
     for r in range(0, size, 2 * STEP):
         a = if_greater(load(mask + r), zero, fma(load(source + r), times, less), zero)
         b = if_greater(load(mask + r + STEP), zero, fma(load(source + r + STEP), times, less), zero)
+        prefetch(source + ahead + r)
+        prefetch(source + ahead + r + STEP)
         store(target + r, a)
         store(target + r + STEP, b)
         even, odd = fma(a, a, even), fma(b, b, odd)

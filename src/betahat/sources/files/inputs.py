@@ -4,6 +4,7 @@ import glob
 import io
 import os
 import shutil
+import signal
 import sys
 import tempfile
 import weakref
@@ -130,6 +131,9 @@ class _Replay(io.RawIOBase):
 def _stdin() -> IO[bytes]:
     if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe a file in, or name one.")
+    # polars makes a read go on after Ctrl-C, which would wait for ever on a pipe that is idle.
+    if hasattr(signal, "siginterrupt"):
+        signal.siginterrupt(signal.SIGINT, True)
     return sys.stdin.buffer
 
 
