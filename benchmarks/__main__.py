@@ -20,9 +20,7 @@ def main():
         if suite not in SUITES:
             sys.exit(f"Choose from {', '.join(SUITES)}, or one workload, like engine.small.")
         module = import_module(suite)
-        print(
-            f"\n### {module.__doc__.rstrip('.')}\n\n{getattr(module, 'HEADER', import_module('harness').HEADER)}"
-        )
+        print(f"\n### {module.__doc__.rstrip('.')}\n\n{getattr(module, 'HEADER', import_module('harness').HEADER)}")
         for workload in module.WORKLOADS:
             if only in ("", workload.__name__):
                 workload()

@@ -17,9 +17,7 @@ def panel(mobility, workers=120_000, firms=5000, years=9):
     if mobility == "random":
         firm = rng.integers(0, firms, (workers, years))
     else:
-        steps = rng.integers(1, 11, (workers, years)) * rng.choice(
-            [-1, 0, 1], (workers, years), p=[0.025, 0.95, 0.025]
-        )
+        steps = rng.integers(1, 11, (workers, years)) * rng.choice([-1, 0, 1], (workers, years), p=[0.025, 0.95, 0.025])
         firm = np.clip(rng.integers(0, firms, (workers, 1)) + steps.cumsum(1), 0, firms - 1)
     ids = {
         "worker": np.repeat(np.arange(workers), years),

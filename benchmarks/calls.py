@@ -57,9 +57,7 @@ def jobs(data, folder):
         return lambda: bh.ols(formula, source, **options).se
 
     def command(*arguments):
-        return lambda: subprocess.run(
-            [sys.executable, "-m", "betahat", *arguments], check=True, capture_output=True
-        )
+        return lambda: subprocess.run([sys.executable, "-m", "betahat", *arguments], check=True, capture_output=True)
 
     return {
         "4 columns, pandas": ols(PLAIN),
@@ -144,9 +142,7 @@ def every_call():
         small, large = jobs(sample(100), first), jobs(sample(5 * 10**6), second)
         for name in small:
             print(
-                f"| {name} | "
-                + " | ".join(shown(best(each[name], 0.1)[0]) for each in (small, large))
-                + " |",
+                f"| {name} | " + " | ".join(shown(best(each[name], 0.1)[0]) for each in (small, large)) + " |",
                 flush=True,
             )
 

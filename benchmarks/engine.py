@@ -47,9 +47,7 @@ def one_shape(rows, columns, order, over_cholesky, over_careful):
 
     cholesky = {"X'X and Cholesky": lambda: cho_solve(cho_factor(design.T @ design), design.T @ y)}
     careful = {"numpy lstsq": lambda: np.linalg.lstsq(design, y)[0], "scikit-learn": scikit}
-    rivals = [
-        (target, peers) for target, peers in ((over_cholesky, cholesky), (over_careful, careful)) if target
-    ]
+    rivals = [(target, peers) for target, peers in ((over_cholesky, cholesky), (over_careful, careful)) if target]
     race(
         f"arrays {size(rows)} × {columns}, {order}",
         lambda: coefficients(bh.ols(X=X, y=y)),
@@ -120,9 +118,7 @@ def small():
 def start_up():
     timed = "import time; start = time.perf_counter(); import betahat as bh; {}; print(time.perf_counter() - start)"
     figure("import betahat", f"{1e3 * float(in_new_process(timed.format('pass'))):.0f} ms", "150 ms")
-    first = timed.format(
-        "str(bh.ols('y ~ x + g', {'x': [1, 2, 4, 3], 'g': list('abab'), 'y': [1, 3, 2, 7]}))"
-    )
+    first = timed.format("str(bh.ols('y ~ x + g', {'x': [1, 2, 4, 3], 'g': list('abab'), 'y': [1, 3, 2, 7]}))")
     with tempfile.TemporaryDirectory() as cache:
         for state, target in ("compiling", "10 s"), ("cached", ""):
             seconds = float(in_new_process(first, env={**os.environ, "NUMBA_CACHE_DIR": cache}))
@@ -141,9 +137,7 @@ def memory():
             f"X = rng.random(({rows}, {columns}), dtype='{dtype}'); bh.ols(X=X[:500], y=y[:500])"
         )
         before, after = peak_megabytes(setup, "bh.ols(X=X, y=y).se")
-        figure(
-            f"extra memory, {size(rows)} × {columns} {np.dtype(dtype)}", f"{after - before:.0f} MB", "50 MB"
-        )
+        figure(f"extra memory, {size(rows)} × {columns} {np.dtype(dtype)}", f"{after - before:.0f} MB", "50 MB")
 
 
 WORKLOADS = [arrays, polars_frame, pandas_factor, small, start_up, memory]

@@ -64,7 +64,8 @@ def command():
         path, formula = write(folder, 200, "csv")
         script = (
             "import pandas, statsmodels.formula.api as smf; "
-            f"fit = smf.ols({formula!r}, pandas.read_csv({str(path)!r})).fit(); fit.summary(); print(fit.params.tolist())"
+            f"fit = smf.ols({formula!r}, pandas.read_csv({str(path)!r})).fit(); fit.summary(); "
+            "print(fit.params.tolist())"
         )
 
         def ours():

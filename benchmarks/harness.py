@@ -62,9 +62,7 @@ def figure(workload, value, target=""):
 
 
 def in_new_process(code, **options):
-    return subprocess.run(
-        [sys.executable, "-c", code], check=True, capture_output=True, text=True, **options
-    ).stdout
+    return subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True, **options).stdout
 
 
 def peak_megabytes(setup, job):

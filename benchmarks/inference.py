@@ -25,9 +25,7 @@ def against_fixed_effects_tools():
         (f"CR1, {CLUSTERS:,} clusters", bh.Cluster("g"), {"CRV1": "g"}),
     ):
         peers = {
-            tool.__name__: lambda tool=tool, vcov=theirs: (
-                tool.feols(formula, frame, vcov=vcov).se().to_numpy()
-            )
+            tool.__name__: lambda tool=tool, vcov=theirs: tool.feols(formula, frame, vcov=vcov).se().to_numpy()
             for tool in (fereg, pyfixest)
         }
         race(

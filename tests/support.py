@@ -64,9 +64,7 @@ def trap(name):
 
 
 def rational_matrix(rows):
-    return flint.fmpq_mat(
-        [[flint.fmpq(*Fraction(value).as_integer_ratio()) for value in row] for row in rows]
-    )
+    return flint.fmpq_mat([[flint.fmpq(*Fraction(value).as_integer_ratio()) for value in row] for row in rows])
 
 
 def to_floats(matrix):
@@ -78,9 +76,7 @@ def exact_ols(X, y, weights=None):
     rows, y = np.asarray(X, object).tolist(), np.asarray(y, object).tolist()
     weights = [1] * len(y) if weights is None else np.asarray(weights, object).tolist()
     table = [[*row, value] for row, value in zip(rows, y, strict=True)]
-    weighted = [
-        [Fraction(w) * Fraction(value) for value in row] for row, w in zip(table, weights, strict=True)
-    ]
+    weighted = [[Fraction(w) * Fraction(value) for value in row] for row, w in zip(table, weights, strict=True)]
     gram = (rational_matrix(weighted).transpose() * rational_matrix(table)).tolist()
     inverse = flint.fmpq_mat([row[:-1] for row in gram[:-1]]).inv()
     cross = flint.fmpq_mat([row[-1:] for row in gram[:-1]])

@@ -18,16 +18,10 @@ def workers(count=60, firms=12, years=5, seed=0, moving=0.3, reach=None):
     )
     firm = (rng.integers(0, firms, (count, 1)) + steps.cumsum(1)).ravel()
     rows = count * years
-    data = pd.DataFrame(
-        {"worker": np.repeat(np.arange(count), years), "year": np.tile(np.arange(years), count)}
-    )
+    data = pd.DataFrame({"worker": np.repeat(np.arange(count), years), "year": np.tile(np.arange(years), count)})
     data["firm"] = [f"f{k}" for k in (np.clip(firm, 0, firms - 1) if reach else firm % firms)]
-    data = data.assign(
-        x=rng.normal(size=rows) + firm / firms, z=rng.normal(size=rows), w=rng.uniform(0.5, 2, rows)
-    )
-    data = data.assign(
-        f=rng.choice(list("abc"), rows), k=rng.integers(1, 3, rows), c=rng.integers(0, 15, rows)
-    )
+    data = data.assign(x=rng.normal(size=rows) + firm / firms, z=rng.normal(size=rows), w=rng.uniform(0.5, 2, rows))
+    data = data.assign(f=rng.choice(list("abc"), rows), k=rng.integers(1, 3, rows), c=rng.integers(0, 15, rows))
     return data.assign(y=data.x + np.sin(data.worker) + np.cos(firm) + rng.normal(size=rows)).sample(
         frac=0.9, random_state=seed
     )
@@ -46,9 +40,7 @@ def assert_same(fit, dummies):
     np.testing.assert_allclose(fit.resid, dummies.resid, atol=1e-8 * dummies.sigma)
     np.testing.assert_allclose(fit.fitted, dummies.fitted, atol=1e-8 * dummies.sigma, rtol=1e-12)
     assert (fit.nobs, fit.df_resid, fit.rank) == (dummies.nobs, dummies.df_resid, dummies.rank)
-    np.testing.assert_allclose(
-        [fit.r2, fit.adj_r2, fit.aic], [dummies.r2, dummies.adj_r2, dummies.aic], rtol=1e-9
-    )
+    np.testing.assert_allclose([fit.r2, fit.adj_r2, fit.aic], [dummies.r2, dummies.adj_r2, dummies.aic], rtol=1e-9)
 
 
 @pytest.mark.parametrize("name", r_case_names(lambda case: case["options"].get("absorb")))
@@ -58,16 +50,11 @@ def test_equals_fixest(name):
     formula = f"{case['formula']} | {' + '.join(options['absorb'])}"
     given = {"weights": options.get("weights"), "singletons": options["singletons"]}
     fit = quietly(bh.ols, formula, data, **given)
-    assert [fit.position(name) for name in fit.aliased] == [
-        case["terms"].index(t) for t in case.get("aliased", [])
-    ]
+    assert [fit.position(name) for name in fit.aliased] == [case["terms"].index(t) for t in case.get("aliased", [])]
     assert np.flatnonzero(np.isnan(fit.resid)).tolist() == case.get("dropped_rows", [])
     for key in case["fit"].keys() - {"k", "n_levels"}:
         assert_like_r(getattr(fit, key), case["fit"][key])
-    assert (
-        pd.Series(fit.effects()["factor"]).value_counts()[options["absorb"]].tolist()
-        == case["fit"]["n_levels"]
-    )
+    assert pd.Series(fit.effects()["factor"]).value_counts()[options["absorb"]].tolist() == case["fit"]["n_levels"]
     assert_like_r(fit.coef, case["coef"]["estimate"])
     assert_like_r(fit.se, case["coef"]["se"])
     for expected in case["robust"]:
@@ -123,9 +110,7 @@ def test_the_library_takes_over_and_failure_is_an_error(monkeypatch):
 def test_singletons_are_dropped_repeatedly(absorbed):
     data = workers(80, 60, 2, moving=0.5)
     left = data
-    while (
-        lone := np.any([left.groupby(name).y.transform("size") == 1 for name in absorbed.split(" + ")], 0)
-    ).any():
+    while (lone := np.any([left.groupby(name).y.transform("size") == 1 for name in absorbed.split(" + ")], 0)).any():
         left = left[~lone]
     data.loc[data.index.difference(left.index)[0], "f"] = "only in a singleton"
     formula = f"y ~ bs(x, df=4) + f | {absorbed}"
@@ -142,9 +127,7 @@ def test_singletons_are_dropped_repeatedly(absorbed):
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
 def test_what_the_factors_explain_is_aliased(absorbed, unit):
     data = workers(moving=0.05, reach=1)
-    data["age"] = unit * (
-        np.sqrt(data.worker + 0.1) + ("year" in absorbed) * (data.year / 3 + data.firm.str.len() / 7)
-    )
+    data["age"] = unit * (np.sqrt(data.worker + 0.1) + ("year" in absorbed) * (data.year / 3 + data.firm.str.len() / 7))
     data["sum"] = data.x + data.z + data.age / unit
     with pytest.warns(bh.BetahatWarning, match="age.*absorbed"):
         fit = bh.ols(f"y ~ age + x + z + sum | {absorbed}", data)
@@ -156,16 +139,12 @@ def test_effects_that_dwarf_the_noise():
     data = workers(moving=0.05, reach=1)
     data["y"] += 1e6 * np.sin(data.firm.str[1:].astype(int))
     data["x"] += 1.7e9 + 1e5 * data.worker
-    assert_same(
-        bh.ols("y ~ x | worker + firm", data, singletons="keep"), with_dummies("y ~ x | worker + firm", data)
-    )
+    assert_same(bh.ols("y ~ x | worker + firm", data, singletons="keep"), with_dummies("y ~ x | worker + firm", data))
 
 
 @pytest.mark.parametrize("absorbed", ["worker", "worker + firm", "worker + firm + year"])
 def test_effects_predictions_and_saving(absorbed, tmp_path):
-    data = pd.concat(
-        [workers(), workers(seed=1).assign(worker=lambda d: d.worker + 100, firm=lambda d: "g" + d.firm)]
-    )
+    data = pd.concat([workers(), workers(seed=1).assign(worker=lambda d: d.worker + 100, firm=lambda d: "g" + d.firm)])
     fit = bh.ols(f"y ~ x + f | {absorbed}", data, vcov=bh.Cluster("c"), singletons="keep")
     effects = fit.effects().set_index(["factor", "level"]).effect
     total = sum(effects[name][data[name].astype(str)].to_numpy() for name in absorbed.split(" + "))

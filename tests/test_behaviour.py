@@ -37,17 +37,13 @@ import betahat as bh
     ],
 )
 def test_traps(name, formula, term, expected, tolerance):
-    assert quietly(bh.ols, formula, TRAPS / f"{name}.csv")[term].estimate == pytest.approx(
-        expected, rel=tolerance
-    )
+    assert quietly(bh.ols, formula, TRAPS / f"{name}.csv")[term].estimate == pytest.approx(expected, rel=tolerance)
 
 
 def test_what_the_traps_must_say():
     assert bh.ols("y ~ t", trap("epoch_seconds")).se[1] == pytest.approx(0.004993877156489735, rel=1e-15)
     single = bh.ols("y ~ x + x2", trap("year_squared").astype("f4"))
-    assert (single.coef[2], single.sigma, single.df_resid) == pytest.approx(
-        (0.2478855, 0.6908344, 28), rel=1e-6
-    )
+    assert (single.coef[2], single.sigma, single.df_resid) == pytest.approx((0.2478855, 0.6908344, 28), rel=1e-6)
     assert "per day" in bh.ols("y ~ day", TRAPS / "dates.csv").notes[0]
     assert "total = a + b" in quietly(bh.ols, "y ~ a + b + total", trap("total_of_parts")).notes[0]
     unused = bh.ols("y ~ g", trap("unused_level").astype({"g": pd.CategoricalDtype(list("abc"))}))
@@ -65,9 +61,7 @@ def test_what_the_traps_must_say():
     for fit in bh.ols("y ~ a + b", data), bh.ols(X=data[["a", "b"]], y=data.y):
         assert fit.predict(new)[0] == pytest.approx(4.583114, rel=1e-6)
     assert bh.ols("y ~ x", trap("weights"), weights="w").coef[1] == pytest.approx(2.054196, rel=1e-6)
-    assert bh.ols("y ~ x", bh.File(TRAPS / "question_mark.csv", na=["?"])).coef[1] == pytest.approx(
-        1.950481, rel=1e-6
-    )
+    assert bh.ols("y ~ x", bh.File(TRAPS / "question_mark.csv", na=["?"])).coef[1] == pytest.approx(1.950481, rel=1e-6)
     codes = bh.ols("y ~ g", bh.File(TRAPS / "region_codes.csv", na=[]))
     assert (codes.nobs, codes.rank) == (12, 4)
 
@@ -182,9 +176,7 @@ def test_arrays_and_their_intercept():
     added = bh.ols(X=X, y=Y)
     own = bh.ols(X=np.column_stack([X, np.ones(5)]), y=Y[:, None])
     assert (added.names, own.names) == (["Intercept", "x1", "x2"], ["x1", "x2", "Intercept"])
-    np.testing.assert_allclose(
-        [*np.roll(own.coef, 1), own.r2, own.f], [*added.coef, added.r2, added.f], rtol=1e-15
-    )
+    np.testing.assert_allclose([*np.roll(own.coef, 1), own.r2, own.f], [*added.coef, added.r2, added.f], rtol=1e-15)
     np.testing.assert_allclose(bh.ols(X=X, y=Y, intercept=False).coef, np.linalg.lstsq(X, Y)[0], rtol=1e-13)
     assert bh.ols(X=np.ma.masked_equal(X, 7), y=Y.tolist()).dropped == {"missing x2": 1}
 
@@ -201,9 +193,7 @@ def test_pandas_rows_are_paired_by_index():
     assert list(table.columns) == ["y", "x", "w", "fitted", "resid"] and table.index.equals(frame.index)
 
 
-@pytest.mark.parametrize(
-    "change", [lambda y: y.sort(), lambda y: y.put(0, 1.000001), lambda y: y.put(0, np.nan)]
-)
+@pytest.mark.parametrize("change", [lambda y: y.sort(), lambda y: y.put(0, 1.000001), lambda y: y.put(0, np.nan)])
 def test_changed_data_are_noticed(change):
     y = Y.copy()
     fit = bh.ols(X=X, y=y)
@@ -220,13 +210,9 @@ def test_undefined_quantities_have_a_reason_and_no_p_value(y, reason):
 
 def test_the_summary_fits_a_terminal_and_keeps_text_as_text():
     name = "<b>\x1b[2J" + "long " * 12
-    fit = bh.ols(
-        f"y ~ `{name}` + g", {name: [1, 2, 4, 3, None, 9], "g": list("ababab"), "y": [1e9, 3, 2, 7, 4, 1]}
-    )
+    fit = bh.ols(f"y ~ `{name}` + g", {name: [1, 2, 4, 3, None, 9], "g": list("ababab"), "y": [1e9, 3, 2, 7, 4, 1]})
     text = " ".join(str(fit).split())
-    assert (
-        max(map(len, str(fit).splitlines())) <= 80 and "\x1b" not in text and "<b>" not in fit._repr_html_()
-    )
+    assert max(map(len, str(fit).splitlines())) <= 80 and "\x1b" not in text and "<b>" not in fit._repr_html_()
     assert all(words in text for words in ("1 dropped", "y = ", "right mean", "constant variance", "g = a"))
     with pytest.raises(AttributeError):
         fit.coef = 0
@@ -292,21 +278,16 @@ def test_an_install_where_nothing_can_be_written(tmp_path):
     (package / "kernels" / "__pycache__").touch()
     blocked = str(package / "py.typed" / "nowhere")
     code = "import betahat as bh; print(bh.__file__, bh.ols(X=[0, 1, 2], y=[0, 1, 3]).coef[1])"
-    output = python(
-        code, PYTHONPATH=str(tmp_path), HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked
-    )
+    output = python(code, PYTHONPATH=str(tmp_path), HOME=blocked, XDG_CACHE_HOME=blocked, NUMBA_CACHE_DIR=blocked)
     assert output.split() == [str(package / "__init__.py"), "1.5"]
 
 
 @pytest.mark.skipif(
     "BETAHAT_OTHER_CPUS" not in os.environ, reason="slow; set BETAHAT_OTHER_CPUS on an x86-64 with AVX2"
 )
-@pytest.mark.parametrize(
-    ("cpu", "features", "lanes"), [("haswell", "+sse2,+avx,+avx2,+fma", 4), ("generic", "", 2)]
-)
+@pytest.mark.parametrize(("cpu", "features", "lanes"), [("haswell", "+sse2,+avx,+avx2,+fma", 4), ("generic", "", 2)])
 def test_other_processors(cpu, features, lanes):
-    files = [
-        str(ROOT / "tests" / f"test_{name}.py") for name in ("reference", "properties", "many", "absorb")
-    ]
-    code = f"from betahat.kernels.tracing import LANES; import pytest; assert LANES == {lanes}; exit(pytest.main(['-q', '-x', *{files}]))"
+    files = [str(ROOT / "tests" / f"test_{name}.py") for name in ("reference", "properties", "many", "absorb")]
+    code = f"from betahat.kernels.tracing import LANES; assert LANES == {lanes}; "
+    code += f"import pytest; exit(pytest.main(['-q', '-x', *{files}]))"
     assert " passed" in python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)

@@ -1,6 +1,7 @@
 """On the real engines, bound to loopback."""
 
 import os
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -22,7 +23,7 @@ def parts():
     data["t"], data["day"] = 1.7e9 + np.arange(n), pd.date_range("2024-01-01", periods=n, freq="h", unit="us")
     data["y"] = (data.x + np.sin(data.firm) + rng.normal(size=n)).mask(rng.random(n) < 0.02)
     cuts = [0, 0, 1, 2500, 2500, *range(2510, 3000, 30), n]
-    return data, [data[a:b] for a, b in zip(cuts, cuts[1:], strict=False)]
+    return data, [data[a:b] for a, b in pairwise(cuts)]
 
 
 @pytest.fixture(scope="module", params=["dask", "spark"])
@@ -66,9 +67,7 @@ def test_anova_groups_and_lazy_predictions(frame):
     assert_equal_fits(*(bh.ols_by("y ~ x + z", each, by="store", vcov="HC1") for each in (frame, data)))
     lazy = fit.predict(frame, "prediction")
     table = lazy.compute() if hasattr(type(lazy), "compute") else lazy.orderBy("t").toPandas()
-    np.testing.assert_allclose(
-        table[["fit", "se", "low", "high"]], local.predict(data, "prediction"), rtol=1e-12
-    )
+    np.testing.assert_allclose(table[["fit", "se", "low", "high"]], local.predict(data, "prediction"), rtol=1e-12)
 
 
 def test_the_rest_is_refused_by_name(frame):
@@ -109,9 +108,7 @@ def test_dask_arrays(client):
     fit = bh.ols(X=da.from_array(X, (700, 2)), y=da.from_array(y, 450), weights=da.from_array(w), vcov="HC1")
     local = bh.ols(X=X, y=y, weights=w, vcov="HC1")
     assert_equal_fits(fit, local)
-    np.testing.assert_allclose(
-        fit.predict(da.from_array(X, 1000)).compute()["fit"], local.predict(X), rtol=1e-13
-    )
+    np.testing.assert_allclose(fit.predict(da.from_array(X, 1000)).compute()["fit"], local.predict(X), rtol=1e-13)
 
 
 def test_a_worker_that_dies_changes_nothing(client, tmp_path):

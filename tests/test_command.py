@@ -46,12 +46,8 @@ def test_help_and_version(run):
 def test_fit_as_text_json_and_csv(run):
     fit = bh.ols(FORMULA, PENGUINS)
     assert run("fit", PENGUINS, FORMULA) == f"{fit}\n"
-    result = json.loads(
-        run("fit", PENGUINS, FORMULA, "--json", "--check", "--anova"), parse_constant=pytest.fail
-    )
-    assert (
-        result["coefficients"] == fit.tidy().to_dicts() and result["r2"] == fit.r2 and result["notes"] == []
-    )
+    result = json.loads(run("fit", PENGUINS, FORMULA, "--json", "--check", "--anova"), parse_constant=pytest.fail)
+    assert result["coefficients"] == fit.tidy().to_dicts() and result["r2"] == fit.r2 and result["notes"] == []
     assert result["anova"][1]["term"] == "species" and len(result["checks"]) > 5
     np.testing.assert_allclose(table(run("fit", PENGUINS, FORMULA, "--csv")).se, fit.se, rtol=1e-15)
     assert "RESET" in run("fit", PENGUINS, FORMULA, "--check", "--anova-type", "3")
@@ -89,28 +85,18 @@ def test_save_update_and_predict(run):
     assert run("update", "m.json", "new.csv") == f"{whole}\n"
     run("predict", "m.json", PENGUINS, "--keep", "island", "-o", "p.csv", "--interval")
     predicted = pd.read_csv("p.csv")
-    np.testing.assert_allclose(
-        predicted[["fit", "se", "low", "high"]], whole.predict(data, "prediction"), rtol=1e-13
-    )
-    assert predicted.island.equals(data.island) and len(table(run("predict", "m.json", PENGUINS))) == len(
-        data
-    )
+    np.testing.assert_allclose(predicted[["fit", "se", "low", "high"]], whole.predict(data, "prediction"), rtol=1e-13)
+    assert predicted.island.equals(data.island) and len(table(run("predict", "m.json", PENGUINS))) == len(data)
 
 
 def test_groups_windows_and_absorbed_factors(run):
     formula = "body_mass_g ~ flipper_length_mm"
     by = table(run("fit", PENGUINS, formula, "--by", "species", "--by", "year", "--vcov", "HC1"))
-    np.testing.assert_allclose(
-        by.se, bh.ols_by(formula, PENGUINS, ["species", "year"], vcov="HC1").se.ravel()
-    )
+    np.testing.assert_allclose(by.se, bh.ols_by(formula, PENGUINS, ["species", "year"], vcov="HC1").se.ravel())
     rolling = table(run("fit", PENGUINS, formula, "--window", "30", "--time", "year", "--plot", "paths.png"))
-    np.testing.assert_allclose(
-        rolling.estimate, bh.ols_rolling(formula, PENGUINS, 30, time="year").coef.ravel()
-    )
+    np.testing.assert_allclose(rolling.estimate, bh.ols_rolling(formula, PENGUINS, 30, time="year").coef.ravel())
     assert len(json.loads(run("fit", PENGUINS, "year + " + formula, "--json"))["fits"]) == 2
-    assert "Absorbed" in run(
-        "fit", PENGUINS, formula + " | species + year", "--effects", "e.csv", "--report", "r.html"
-    )
+    assert "Absorbed" in run("fit", PENGUINS, formula + " | species + year", "--effects", "e.csv", "--report", "r.html")
     assert len(pd.read_csv("e.csv")) == 6 and os.path.getsize("paths.png") and os.path.getsize("r.html")
 
 

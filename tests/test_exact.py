@@ -62,10 +62,7 @@ def test_every_certified_digit(name):
 @pytest.mark.parametrize("seed", range(8))
 def test_every_feature_at_once(seed, tmp_path):
     draw = random.Random(seed)
-    rows = [
-        [*(f"{draw.uniform(1, 9):.3f}" for _ in range(5)), draw.randint(1, 3), "abc"[k % 3]]
-        for k in range(24)
-    ]
+    rows = [[*(f"{draw.uniform(1, 9):.3f}" for _ in range(5)), draw.randint(1, 3), "abc"[k % 3]] for k in range(24)]
     lines = ["y,x,z,o,w,n,g", "NA,1,1,1,1,1,a", *(",".join(map(str, row)) for row in rows), "1,1,1,1,0,1,d"]
     formula = "y ~ center(x) + I(0.1 * z^-2 + abs(x - 5)) + I(x > 4) + C(g, contr.sum) * z + offset(o)"
     fit = bh.ols(formula, write(tmp_path, "\n".join(lines)), weights="w", freq="n", exact=True)
@@ -74,9 +71,7 @@ def test_every_feature_at_once(seed, tmp_path):
     X = []
     for k in range(24):
         a, b = [(1, 0), (0, 1), (-1, -1)][k % 3]
-        X.append(
-            [1, x[k] - mean, z[k] ** -2 / 10 + abs(x[k] - 5), int(x[k] > 4), a, b, z[k], a * z[k], b * z[k]]
-        )
+        X.append([1, x[k] - mean, z[k] ** -2 / 10 + abs(x[k] - 5), int(x[k] > 4), a, b, z[k], a * z[k], b * z[k]])
     coef = solve(X, [y[k] - o[k] for k in range(24)], [w[k] * n[k] for k in range(24)])
     fitted = [o[k] + sum(a * b for a, b in zip(X[k], coef, strict=True)) for k in range(24)]
     assert fit.exact.coef == coef

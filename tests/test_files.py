@@ -258,9 +258,7 @@ def test_date_spellings(read, form, clock):
 
 def test_zones_and_date_order(read):
     zoned = "2024-03-01T00:30:00.25+05:30"
-    assert read(one_column([zoned]))["x"] == [
-        datetime.fromisoformat(zoned).astimezone(UTC).replace(tzinfo=None)
-    ]
+    assert read(one_column([zoned]))["x"] == [datetime.fromisoformat(zoned).astimezone(UTC).replace(tzinfo=None)]
     assert read(one_column(["1/2/2024"]), date_order="mdy")["x"] == [datetime(2024, 1, 2)]
 
 

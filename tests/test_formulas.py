@@ -85,9 +85,7 @@ def test_comparisons():
     fit = bh.ols("y ~ I(x > 0.5) + I(g == 'q') + I(day >= '2024-03-01') + C(k != 2)", data)
     clean = data.dropna()
     X = np.column_stack([clean.x > 0.5, clean.g == "q", clean.day >= "2024-03-01", clean.k != 2])
-    np.testing.assert_allclose(
-        fit.coef, np.linalg.lstsq(np.column_stack([np.ones(len(X)), X]), clean.y)[0], rtol=1e-11
-    )
+    np.testing.assert_allclose(fit.coef, np.linalg.lstsq(np.column_stack([np.ones(len(X)), X]), clean.y)[0], rtol=1e-11)
 
 
 def test_a_numeric_crossing_gets_a_note():

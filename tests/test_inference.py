@@ -201,9 +201,7 @@ def test_wild_bootstrap_by_refitting():
 def test_press_outlier_and_lack_of_fit_by_refitting():
     data = sample(6, 30).round({"x": 0})
     fit = bh.ols("y ~ x", data, weights="w")
-    errors = [
-        row.y - bh.ols("y ~ x", data.drop(k), weights="w").coef @ [1, row.x] for k, row in data.iterrows()
-    ]
+    errors = [row.y - bh.ols("y ~ x", data.drop(k), weights="w").coef @ [1, row.x] for k, row in data.iterrows()]
     assert fit.press() == pytest.approx(data.w @ np.square(errors))
     assert abs(fit.outlier_test().statistic) == pytest.approx(fit.influence().rstudent.abs().max())
     assert fit.lack_of_fit().p == pytest.approx(bh.compare(fit, bh.ols("y ~ C(x)", data, weights="w")).p)

@@ -17,9 +17,7 @@ def load(request):
         case, data = r_case(name)
         step = len(data) // 4
         pieces = [data.iloc[k : k + step] for k in range(0, len(data), step)]
-        return case, {"frame": data, "file": reference("r", "data", case["data"]), "pieces": pieces}[
-            request.param
-        ]
+        return case, {"frame": data, "file": reference("r", "data", case["data"]), "pieces": pieces}[request.param]
 
     return loaded
 
@@ -27,11 +25,7 @@ def load(request):
 def spec_of(entry):
     if entry["type"] == "HAC":
         return bh.HAC(entry["lag"], adjust=entry["adjust"])
-    return (
-        bh.Cluster(*entry["cluster"], kind=entry["type"], scale="each")
-        if "cluster" in entry
-        else entry["type"]
-    )
+    return bh.Cluster(*entry["cluster"], kind=entry["type"], scale="each") if "cluster" in entry else entry["type"]
 
 
 def assert_f(result, expected):
@@ -119,9 +113,7 @@ def test_single_tests(name, load):
         assert np.ravel(result.df).tolist() == entry.get("df", [None])
 
 
-@pytest.mark.parametrize(
-    ("name", "se"), [("cluster_missing_y", 0.02852474), ("cluster_missing_id", 0.02742927)]
-)
+@pytest.mark.parametrize(("name", "se"), [("cluster_missing_y", 0.02852474), ("cluster_missing_id", 0.02742927)])
 def test_missing_values_and_clusters(name, se):
     direct = bh.ols("y ~ x", trap(name), vcov=bh.Cluster("g"))
     plain = bh.ols("y ~ x", trap(name))

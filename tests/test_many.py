@@ -34,9 +34,7 @@ def assert_row_equals(fits, k, fit, least=13):
     )
 
 
-@pytest.mark.parametrize(
-    "formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2", "y ~ C(f, contr.sum) + offset(z)"]
-)
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2", "y ~ C(f, contr.sum) + offset(z)"])
 @pytest.mark.parametrize("options", [{}, {"weights": "w", "freq": "k"}])
 @pytest.mark.parametrize("form", ["frame", "pieces", "csv"])
 def test_each_group_equals_its_own_fit(formula, options, form, tmp_path):
@@ -85,11 +83,7 @@ def test_small_empty_and_keyless_rows():
     fits = pickle.loads(pickle.dumps(bh.ols_by("y ~ x", data, by="g")))
     assert fits.nobs.tolist() == [3, 1, 0, 2] and fits.dropped == {"missing y": 1, "missing g": 1}
     assert [reason and reason[:7] for reason in fits.reasons] == [None, "too few", "no usab", "no resi"]
-    assert (
-        fits.coef[3].tolist() == [-1, 2]
-        and fits["a"].nobs == 3
-        and fits.glance()["g"].to_list() == list("abcd")
-    )
+    assert fits.coef[3].tolist() == [-1, 2] and fits["a"].nobs == 3 and fits.glance()["g"].to_list() == list("abcd")
 
 
 def test_shifts_are_local_to_a_group():
@@ -120,9 +114,7 @@ def test_a_spike_leaves_no_trace():
         assert digits(fits.coef[k], coef, se) >= 14
 
 
-@pytest.mark.parametrize(
-    "formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2 + u + c", "y ~ x + offset(z)"]
-)
+@pytest.mark.parametrize("formula", ["y ~ x + z", "y ~ 0 + x", "y ~ x * f + z^2 + u + c", "y ~ x + offset(z)"])
 @pytest.mark.parametrize("window", [60, None, "150"])
 def test_each_window_equals_a_fresh_fit(formula, window):
     data = panel(500, 2)
@@ -137,9 +129,7 @@ def test_each_window_equals_a_fresh_fit(formula, window):
         full = len(past) >= 60 if window != "150" else now - past.t.min() >= 150
 
         def window_of(rows):
-            return (
-                rows[-60:] if window == 60 else rows if window is None else rows[rows.t > rows.t.max() - 150]
-            )
+            return rows[-60:] if window == 60 else rows if window is None else rows[rows.t > rows.t.max() - 150]
 
         if window is not None and not full:
             assert np.isnan(fits.coef[row]).all() and "full" in fits.reasons[row]
@@ -221,9 +211,7 @@ def test_several_responses_equal_r():
         for ours, key in (fits.coef, "estimate"), (fits.se, "se"), (fits.t, "t"):
             assert_like_r(ours[k], expected["coef"][key])
         assert_like_r(fits.p[k], expected["coef"]["p"], floor=0)
-        assert_like_r(
-            [fits.r2[k], fits[name].f, fits[name].aic], [expected["fit"][key] for key in ("r2", "f", "aic")]
-        )
+        assert_like_r([fits.r2[k], fits[name].f, fits[name].aic], [expected["fit"][key] for key in ("r2", "f", "aic")])
     assert_like_r(fits.residual_cov(), case["residual_cov"])
 
 

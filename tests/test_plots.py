@@ -71,9 +71,7 @@ def test_the_band_follows_a_robust_covariance():
     (axes,) = bh.ols("y ~ x", data, vcov="HC3").plot().axes
     oracle = smf.ols("y ~ x", data).fit(cov_type="HC3", use_t=True)
     expected = oracle.get_prediction(pd.DataFrame({"x": marked(axes, "fit")[0].get_xdata()})).conf_int()
-    assert_allclose(
-        np.unique(marked(axes, "confidence")[0].get_paths()[0].vertices[:, 1]), np.unique(expected)
-    )
+    assert_allclose(np.unique(marked(axes, "confidence")[0].get_paths()[0].vertices[:, 1]), np.unique(expected))
 
 
 def test_factors_alone_give_group_means():
@@ -239,9 +237,7 @@ def test_a_cloud_is_the_histogram_however_it_was_batched(seed, offset, whole):
     x, y = np.sort(random.standard_t(3, 8000)) + offset, random.lognormal(size=8000)
     x = x.round() if whole else x
     parts = np.split(np.arange(8000), np.sort(random.integers(0, 8000, 4)))
-    batches = [
-        (SimpleNamespace(used=np.ones(len(k), bool), weights=None, freq=None), x[k], y[k]) for k in parts
-    ]
+    batches = [(SimpleNamespace(used=np.ones(len(k), bool), weights=None, freq=None), x[k], y[k]) for k in parts]
     cloud = reduce(add, (Cloud.of(*batch) for batch in batches))
     sides, first, shape = cloud.grid()
     expected = np.histogram2d(x, y, [(first[k] + np.arange(shape[k] + 1)) * sides[k] for k in range(2)])[0]

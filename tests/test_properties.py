@@ -37,9 +37,7 @@ def test_three_points():
 def test_residuals_are_orthogonal_and_the_fit_passes_through_the_means(seed):
     X, y = problem(seed)
     fit, design = bh.ols(X=X, y=y), with_ones(X)
-    assert (
-        np.abs(design.T @ fit.resid) <= 1e-14 * np.linalg.norm(design, axis=0) * np.linalg.norm(fit.resid)
-    ).all()
+    assert (np.abs(design.T @ fit.resid) <= 1e-14 * np.linalg.norm(design, axis=0) * np.linalg.norm(fit.resid)).all()
     assert fit.predict(X.mean(0, keepdims=True))[0] == pytest.approx(y.mean(), abs=1e-13 * np.abs(y).max())
     b = fit.coef + np.random.default_rng(seed).normal(size=len(fit.coef))
     assert fit.objective(b) == pytest.approx(np.sum((y - design @ b) ** 2), rel=1e-9)
@@ -100,9 +98,7 @@ def test_threads_do_not_change_a_bit_and_inputs_are_not_modified():
     X[::1000, 3] = np.nan
     copies = [each.copy() for each in (X, y, w)]
     fits = [bh.ols(X=X, y=y, weights=w, threads=threads) for threads in (1, 2, 5)]
-    assert len({(fit.coef.tobytes(), fit.se.tobytes()) for fit in fits}) == 1 and fits[0].dropped == {
-        "missing x4": 701
-    }
+    assert len({(fit.coef.tobytes(), fit.se.tobytes()) for fit in fits}) == 1 and fits[0].dropped == {"missing x4": 701}
     for given_array, copy in zip((X, y, w), copies, strict=True):
         np.testing.assert_array_equal(given_array, copy)
 
@@ -156,10 +152,7 @@ def test_integers_and_times_keep_their_digits(dtype):
     coef, se = exact_ols([[1, Fraction(tick, per_day)] for tick in ticks], y)
     for data in {"t": values, "y": y}, [{"t": values[:9], "y": y[:9]}, {"t": values[9:], "y": y[9:]}]:
         fit = bh.ols("y ~ t", data)
-        assert (
-            min(digits(fit.coef, coef, se), digits(fit.se, se)) >= 15
-            and digits(fit.coef, coef, se) >= fit.digits
-        )
+        assert min(digits(fit.coef, coef, se), digits(fit.se, se)) >= 15 and digits(fit.coef, coef, se) >= fit.digits
 
 
 def test_a_shift_that_turns_out_inexact_is_dropped():

@@ -39,9 +39,7 @@ def test_equals_r(name, from_file):
     case, data = r_case(name)
     fit = fit_case(case, reference("r", "data", case["data"]) if from_file else data)
     assert len(fit.names) == len(case["terms"])
-    assert [fit.position(name) for name in fit.aliased] == [
-        case["terms"].index(t) for t in case.get("aliased", [])
-    ]
+    assert [fit.position(name) for name in fit.aliased] == [case["terms"].index(t) for t in case.get("aliased", [])]
     for key, expected in case["fit"].items():
         if expected is not None or key not in ("f_df1", "f_df2"):
             assert_like_r(getattr(fit, {"f_df1": "df_model", "f_df2": "df_resid"}.get(key, key)), expected)

@@ -103,9 +103,7 @@ def test_partial_fit_equals_one_fit(cuts, two, first):
     model = LinearRegression()
     for k, rows in enumerate(np.split(np.arange(40), sorted(cuts)), first):
         weights[rows] = weights[rows] if k % 2 else 1
-        model = pickle.loads(
-            pickle.dumps(model.partial_fit(X[rows], y[rows], weights[rows] if k % 2 else None))
-        )
+        model = pickle.loads(pickle.dumps(model.partial_fit(X[rows], y[rows], weights[rows] if k % 2 else None)))
     assert_same(model, linear_model.LinearRegression().fit(X, y, weights))
 
 

@@ -62,9 +62,7 @@ def test_format_1_still_opens(name):
 
 def test_the_size_does_not_depend_on_the_rows(tmp_path):
     rng = np.random.default_rng(0)
-    fit = bh.ols(
-        X=rng.normal(size=(50_000, 19)), y=rng.normal(size=50_000), vcov=bh.Cluster(np.arange(50_000) // 5)
-    )
+    fit = bh.ols(X=rng.normal(size=(50_000, 19)), y=rng.normal(size=50_000), vcov=bh.Cluster(np.arange(50_000) // 5))
     fit.save(tmp_path / "m.json")
     assert max((tmp_path / "m.json").stat().st_size, len(pickle.dumps(fit))) < 100_000
     assert bh.load(tmp_path / "m.json").predict(np.ones(19)) == fit.predict(np.ones(19))
@@ -98,9 +96,7 @@ def test_any_file_gives_a_model_or_our_error(tmp_path_factory, name, random):
     holder[key] = random.choice(
         [None, [], {}, "", "y ~ x", -1, 0, 1e308, 10**30, True, [[]], [1, "a"], {"float": "nan"}]
     )
-    heading["sha256"] = hashlib.sha256(
-        json.dumps(content, sort_keys=True, separators=(",", ":")).encode()
-    ).hexdigest()
+    heading["sha256"] = hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     path.write_text(json.dumps(heading | content))
     try:
@@ -179,9 +175,7 @@ def test_codes_that_are_text_in_one_file_and_numbers_in_the_next(tmp_path):
     np.testing.assert_allclose(fit.predict(tmp_path / "b.csv"), [8 / 3, 7, 7])
 
 
-@pytest.mark.parametrize(
-    ("name", "message"), [("stateful", "poly"), ("clustered", "CR3"), ("absorbed", "Absorbed")]
-)
+@pytest.mark.parametrize(("name", "message"), [("stateful", "poly"), ("clustered", "CR3"), ("absorbed", "Absorbed")])
 def test_what_needs_the_old_rows_is_refused(name, message):
     with pytest.raises(bh.UsageError, match=message):
         fitted(name).update(PENGUINS)

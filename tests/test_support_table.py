@@ -12,9 +12,7 @@ import betahat as bh
 
 rng = np.random.default_rng(0)
 DATA = pd.DataFrame({name: rng.integers(-400, 400, 90) / 64 for name in ("x", "z", "y", "u")})
-DATA = DATA.assign(
-    g=rng.choice(list("abc"), 90), firm=np.arange(90) % 9, t=np.arange(90), k=rng.integers(1, 4, 90)
-)
+DATA = DATA.assign(g=rng.choice(list("abc"), 90), firm=np.arange(90) % 9, t=np.arange(90), k=rng.integers(1, 4, 90))
 DATA = DATA.assign(x=DATA.x.mask(DATA.t == 7), y=DATA.y + DATA.z)
 
 
@@ -79,9 +77,7 @@ FEATURES = {
         lambda fit: (fit.calibrate(1.0).low, "normal equations" in fit.explain().text()), "y ~ z"
     ),
     "`with_vcov`": after(lambda fit: [fit.with_vcov(bh.Cluster("firm")).se]),
-    "`reset`, `breusch_pagan`, `press`": after(
-        lambda fit: (fit.reset().p, fit.breusch_pagan().p, fit.press())
-    ),
+    "`reset`, `breusch_pagan`, `press`": after(lambda fit: (fit.reset().p, fit.breusch_pagan().p, fit.press())),
     "`wild_bootstrap`": after(lambda fit: [fit.wild_bootstrap("x = 0", draws=99).p], vcov=bh.Cluster("firm")),
     "`fitted`, `resid`, `augment`": after(lambda fit: (fit.fitted, fit.resid, fit.augment()["x"])),
     "`project`, `hat_matrix`": after(lambda fit: (fit.project(DATA.u.to_numpy()), fit.hat_matrix())),
@@ -144,9 +140,7 @@ def source(request, tmp_path_factory):
 def test_each_cell_agrees_or_is_refused(feature, source):
     column, make = source
     if PROMISED[feature][column] == "yes":
-        np.testing.assert_allclose(
-            FEATURES[feature](make), FEATURES[feature](lambda: DATA), rtol=1e-10, atol=1e-13
-        )
+        np.testing.assert_allclose(FEATURES[feature](make), FEATURES[feature](lambda: DATA), rtol=1e-10, atol=1e-13)
     else:
         with pytest.raises(bh.UsageError, match="not available on" if column == "cluster" else "data="):
             FEATURES[feature](make)

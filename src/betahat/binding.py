@@ -56,9 +56,7 @@ def bind(request: Request) -> tuple[Design, Source]:
     require_choice("missing", request.missing, ("drop", "raise"))
     threads = request.threads
     if threads is not None and (not isinstance(threads, int | np.integer) or not 1 <= threads <= 1024):
-        raise UsageError(
-            f"threads={threads!r} must be a whole number from 1 to 1024, or None for every core."
-        )
+        raise UsageError(f"threads={threads!r} must be a whole number from 1 to 1024, or None for every core.")
     arrays = dict(request.arrays)
     weights = column_for("weights", request.weights, arrays)
     freq, offset = column_for("freq", request.freq, arrays), column_for("offset", request.offset, arrays)
@@ -79,14 +77,12 @@ def bind(request: Request) -> tuple[Design, Source]:
 
 
 # Small fits are mostly overhead, and all of these are immutable.
-_roles, _columns_used, _design = (lru_cache(64)(make) for make in (Roles, columns_used, Design))
+_roles, _columns_used, _design = lru_cache(64)(Roles), lru_cache(64)(columns_used), lru_cache(64)(Design)
 
 
 def _from_formula(request: Request, roles: Roles, arrays: Mapping[str, Any]) -> tuple[Formula, Source]:
     if not isinstance(request.formula, str) or request.data is None:
-        raise UsageError(
-            "Give a formula and data, like ols('y ~ x', data), or arrays by keyword, like ols(X=X, y=y)."
-        )
+        raise UsageError("Give a formula and data, like ols('y ~ x', data), or arrays by keyword, like ols(X=X, y=y).")
     if request.intercept is not True:
         raise UsageError("intercept= is for arrays. To leave it out of a formula, write y ~ 0 + x.")
     parsed = read(request.formula)
@@ -128,9 +124,7 @@ def _from_arrays(request: Request) -> tuple[Formula, Source]:
     source = SideBySide(x, as_frame(response) or matrix_source(response, "y"))
     positional = frame is None and x.index is None
     ones = _column_of_ones(x) if request.intercept else None
-    return array_formula(
-        tuple(x.names), source.response_names, bool(request.intercept), ones, positional
-    ), source
+    return array_formula(tuple(x.names), source.response_names, bool(request.intercept), ones, positional), source
 
 
 @lru_cache(64)
@@ -155,9 +149,7 @@ def _column_of_ones(x: MemorySource) -> str | None:
         top = x.values[0].tolist()
         names = [name for name, first in zip(names, top, strict=True) if first == 1] if 1 in top else ()
     for name in names:
-        if x.kinds([name]) == ("number",) and all(
-            _all_ones(x, name, stop) for stop in (min(x.length, 64), x.length)
-        ):
+        if x.kinds([name]) == ("number",) and all(_all_ones(x, name, stop) for stop in (min(x.length, 64), x.length)):
             return name
     return None
 
@@ -201,9 +193,7 @@ def new_data(
     source = JoinedSource(source, given) if given else source
     for name in names:
         if name not in source.names and name.startswith("<"):
-            raise DataError(
-                f"The fit was given {name[1:-1]}= as an array. Give {name[1:-1]}= for these rows too."
-            )
+            raise DataError(f"The fit was given {name[1:-1]}= as an array. Give {name[1:-1]}= for these rows too.")
     source.require(names)
     _require_kinds(design, source, [name for name in names if name in design.measured])
     return source
@@ -230,5 +220,6 @@ def _require_kinds(design: Design, source: Source, names: Sequence[str]) -> None
         fitted: Kind = design.kinds[name]
         if kind != fitted and "label" not in (kind, fitted):
             raise DataError(
-                f"Column {quoted(name)} holds {KIND_WORDS[kind]} here, but held {KIND_WORDS[fitted]} in the fit. Convert it."
+                f"Column {quoted(name)} holds {KIND_WORDS[kind]} here, but held {KIND_WORDS[fitted]} in the fit. "
+                "Convert it."
             )

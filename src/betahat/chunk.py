@@ -13,7 +13,8 @@ from betahat.kernels.double import Doubles, combined
 from betahat.kernels.tracing import LANES
 from betahat.moments import Layout, Levels, Moments, Pair, Tally
 
-#: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as in `Moments.noise`.
+#: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as
+#: in `Moments.noise`.
 #: A negative relative error applies only if the column turns out to hold fractions.
 Feed = tuple[Array, Floats | None, tuple[float, float, float]]
 
@@ -43,9 +44,7 @@ class Chunk:
 
     def single_columns(self) -> list[Feed]:
         """With any matrix split into its columns."""
-        return [
-            (column, low, noise) for values, low, noise in self.columns for column in np.atleast_2d(values.T)
-        ]
+        return [(column, low, noise) for values, low, noise in self.columns for column in np.atleast_2d(values.T)]
 
     def cells(self, factors: tuple[int, ...]) -> Codes:
         cells = self.codes[factors[0]]
@@ -58,9 +57,9 @@ class Chunk:
         codes, unseen = list(self.codes), list(self.unseen)
         for factor, (own, wanted) in enumerate(zip(self.levels, levels, strict=True)):
             if own.values != wanted.values:
-                codes[factor] = np.append(wanted.positions(own.spelt_like(wanted).values), -1).astype(
-                    np.int32
-                )[codes[factor]]
+                codes[factor] = np.append(wanted.positions(own.spelt_like(wanted).values), -1).astype(np.int32)[
+                    codes[factor]
+                ]
                 if len(rows := np.flatnonzero((codes[factor] < 0) & (self.codes[factor] >= 0))):
                     strangers = self.codes[factor][rows]
                     unseen.append((factor, own.values[strangers[0]], rows[strangers == strangers[0]]))
@@ -126,9 +125,7 @@ class Chunk:
 @lru_cache(64)
 def _records(inputs: tuple[tuple[tuple[float, float, float], tuple[int, ...]], ...]) -> Floats:
     """The kernel's record of each column before a pass, from each input's noise and its number of columns."""
-    noise = np.repeat(
-        [EXACT, *(noise for noise, _ in inputs)], [1, *(math.prod(shape) for _, shape in inputs)], 0
-    )
+    noise = np.repeat([EXACT, *(noise for noise, _ in inputs)], [1, *(math.prod(shape) for _, shape in inputs)], 0)
     records = tile.plain_records(len(noise))
     records[:, _NOISE : _NOISE + 3] = noise
     return records
@@ -174,7 +171,14 @@ class _CellSums:
         }
 
 
-def aligned_zeros(size: int) -> Floats:
-    memory = np.zeros(size + 8)
+def _aligned(memory: Floats) -> Floats:
     skip = -memory.ctypes.data % 64 // 8
-    return memory[skip : skip + size]
+    return memory[skip : skip + len(memory) - 8]
+
+
+def aligned_zeros(size: int) -> Floats:
+    return _aligned(np.zeros(size + 8))
+
+
+def aligned_empty(*shape: int) -> Floats:
+    return _aligned(np.empty(math.prod(shape) + 8)).reshape(shape)

@@ -9,6 +9,7 @@ import numpy as np
 from betahat.arrays import Floats, Mask
 from betahat.errors import UsageError, require_choice
 from betahat.model import Model
+from betahat.narrow import mixed
 
 HC_KINDS = ("HC0", "HC1", "HC2", "HC3", "HC4", "HC4m", "HC5")
 #: A multi-way sum has a term for every subset of the columns.
@@ -73,9 +74,7 @@ class HAC:
     def __post_init__(self) -> None:
         if self.lags is not None:
             if not is_count(self.lags, 0):
-                raise UsageError(
-                    f"lags={self.lags!r} must be a whole number from 0 up, or None for the default."
-                )
+                raise UsageError(f"lags={self.lags!r} must be a whole number from 0 up, or None for the default.")
             self.__dict__["lags"] = int(self.lags)
         require_choice("adjust", self.adjust, (True, False))
 
@@ -154,9 +153,7 @@ class Covariance:
     #: The Wald F for all coefficients but the intercept, where the classical one does not apply.
     overall_f: float = np.nan
     #: What it takes for granted about the errors, to end the summary's sentence.
-    assumes: str = (
-        "that the errors are independent with constant variance, and, in small samples, that they are normal"
-    )
+    assumes: str = "that the errors are independent with constant variance, and, in small samples, that they are normal"
     #: The variance that rounding alone could give a direction of length 1.
     noise: float = 0.0
     #: Unit directions that one row or cluster fixes alone, so that no residual shows their variance.
@@ -224,7 +221,11 @@ class Covariance:
 
 
 def _quadratic(directions: Floats, matrix: Floats | float) -> Floats:
-    values: Floats = np.einsum("ij,ij->i", np.dot(directions, matrix), directions)
+    columns = directions.T
+    if isinstance(matrix, np.ndarray) and matrix.ndim:
+        values: Floats = np.einsum("ij,ij->j", mixed(matrix, columns), columns)
+    else:
+        values = np.einsum("ij,ij->j", columns, columns) * matrix
     return values
 
 
@@ -239,9 +240,7 @@ def covariance_from_plain(plain: Mapping[str, Any], rank: int) -> Covariance:
         if not isinstance(notes, list) or not _all_text(plain["label"], plain["assumes"], *notes):
             raise ValueError("its label and notes must be text")
         df, overall_f, noise = (float(_numbers(plain, key)) for key in ("df", "overall_f", "noise"))
-        meat = (
-            _numbers(plain, "meat", rank, rank) if isinstance(meat, list) else float(_numbers(plain, "meat"))
-        )
+        meat = _numbers(plain, "meat", rank, rank) if isinstance(meat, list) else float(_numbers(plain, "meat"))
         if spec == "iid" and np.ndim(meat):
             raise ValueError("a classical variance must be one number")
         blind, saved = None, None
@@ -249,9 +248,7 @@ def covariance_from_plain(plain: Mapping[str, Any], rank: int) -> Covariance:
             blind = _numbers(plain, "blind", len(plain["blind"]), rank)
         if plain["degrees"] is not None:
             count = len(plain["degrees"])
-            saved = SavedDegrees(
-                _numbers(plain, "directions", count, rank), _numbers(plain, "degrees", count)
-            )
+            saved = SavedDegrees(_numbers(plain, "directions", count, rank), _numbers(plain, "degrees", count))
         df = int(df) if df.is_integer() else df
         return Covariance(
             spec, plain["label"], df, meat, tuple(notes), overall_f, plain["assumes"], noise, blind, saved

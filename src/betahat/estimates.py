@@ -137,9 +137,7 @@ class Estimates:
         for spelling in spellings:
             if spelling in names:
                 return names.index(spelling)
-        raise UnknownKeyError(
-            f"The model has no coefficient {quoted(name)}. {suggestion(name, names, 'coefficients')}"
-        )
+        raise UnknownKeyError(f"The model has no coefficient {quoted(name)}. {suggestion(name, names, 'coefficients')}")
 
     def __getitem__(self, name: str) -> Coefficient:
         k = self.position(name)
@@ -178,12 +176,12 @@ class Estimates:
 
     @property
     def rss(self) -> float:
-        unit = self.model.solution.residual_unit
+        unit = float(self.model.solution.residual_unit)
         return float(self.model.solution.rss.hi) * unit * unit
 
     @property
     def sigma(self) -> float:
-        return math.sqrt(self.model.solution.variance(self.df_resid)) * self.model.solution.residual_unit
+        return math.sqrt(self.model.solution.variance(self.df_resid)) * float(self.model.solution.residual_unit)
 
     @lazy
     def r2(self) -> float:
@@ -217,9 +215,7 @@ class Estimates:
         if not (self.df_model and variance > 0):
             return math.nan
         return (
-            max(float((self.model.total_squares - self.model.solution.rss).hi), 0.0)
-            / self.df_model
-            / float(variance)
+            max(float((self.model.total_squares - self.model.solution.rss).hi), 0.0) / self.df_model / float(variance)
         )
 
     @property

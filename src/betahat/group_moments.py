@@ -46,12 +46,9 @@ class Grouped:
 
 def along_groups(moments: Moments, pick: Callable[[Array], Array]) -> Moments:
     tables = {
-        pair: table.map(pick) if GROUP in moments.layout.axes[pair] else table
-        for pair, table in moments.tables.items()
+        pair: table.map(pick) if GROUP in moments.layout.axes[pair] else table for pair, table in moments.tables.items()
     }
-    return replace(
-        moments, tables=tables, shift=pick(moments.shift) if moments.shift.ndim > 1 else moments.shift
-    )
+    return replace(moments, tables=tables, shift=pick(moments.shift) if moments.shift.ndim > 1 else moments.shift)
 
 
 @lru_cache(16)
@@ -107,9 +104,7 @@ def group_moments(
             plain.columns = _centred(plain, centres[1][centres[0].find(keys)], codes)
         chunk = with_groups(plain, codes, len(keys), crossed)
         _refuse_too_many(len(keys), chunk.layout, plain.levels)
-        moments = replace(
-            tallied(design, batch, chunk, chunk.moments(shift=not centres)), levels=plain.levels
-        )
+        moments = replace(tallied(design, batch, chunk, chunk.moments(shift=not centres)), levels=plain.levels)
         return Pile([Grouped(design, keys, moments, _counts(design, batch, chunk, moments))])
 
     return source.reduce(
@@ -129,9 +124,7 @@ def _counts(design: Design, batch: Batch, chunk: Chunk, moments: Moments) -> Flo
     rows = used if whole else np.bincount(codes[codes >= 0], minlength=groups)
     freq, logs = (None, None) if chunk.weights is None else row_counts(design, batch, chunk.keep)
     nobs = used if freq is None else np.bincount(kept, freq, groups)
-    return np.column_stack(
-        [rows, used, nobs, np.zeros(groups) if logs is None else np.bincount(kept, logs, groups)]
-    )
+    return np.column_stack([rows, used, nobs, np.zeros(groups) if logs is None else np.bincount(kept, logs, groups)])
 
 
 def _centred(chunk: Chunk, centres: Floats, codes: Codes) -> list[Any]:
@@ -157,8 +150,7 @@ def with_local_shifts(grouped: Grouped, source: Source, by: list[str]) -> Groupe
     groups, columns = np.nonzero(suspect)
     table = moments.tables[0, 0]
     varying = (
-        table[groups, columns, columns]
-        - table[groups, 0, columns] * table[groups, 0, columns] / table[groups, 0, 0]
+        table[groups, columns, columns] - table[groups, 0, columns] * table[groups, 0, columns] / table[groups, 0, 0]
     ).hi
     # Below what these moments resolve, only times and very large integers can still differ; the rest are flat.
     fine = (moments.noise[columns, 0] < 1e-20) & (

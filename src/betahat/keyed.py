@@ -27,11 +27,8 @@ def numbered(values: Array) -> tuple[Codes, Array]:
 
 def _column_codes(column: Column) -> tuple[Codes, Array]:
     """Codes, with -1 for a missing value, and the values that occur."""
-    if isinstance(column, Labels):
-        values, absent = column.codes, column.codes < 0
-    else:
-        values = column.values
-        absent = None if column.missing is None and values.dtype.kind != "f" else column.absent()
+    values = column.codes if isinstance(column, Labels) else column.values
+    absent = column.absent() if column.may_be_absent else None
     if absent is None or not absent.any():
         codes, found = factorise(values)
     else:
@@ -63,10 +60,7 @@ class Keys:
         """These keys followed by the other's new ones, and the position of each of them in the other, or -1."""
         pairs = zip(self.columns, other.columns, strict=True)
         codes, keys = _crossed(
-            [
-                numbered(np.concatenate(pair) if len(pair[0]) and len(pair[1]) else max(pair, key=len))
-                for pair in pairs
-            ]
+            [numbered(np.concatenate(pair) if len(pair[0]) and len(pair[1]) else max(pair, key=len)) for pair in pairs]
         )
         picks = np.full(len(keys), -1)
         picks[codes[len(self) :]] = np.arange(len(other))
@@ -74,17 +68,14 @@ class Keys:
 
     def order(self) -> Integers:
         ranks = [
-            np.unique(column, return_inverse=True)[1] if column.dtype == object else column
-            for column in self.columns
+            np.unique(column, return_inverse=True)[1] if column.dtype == object else column for column in self.columns
         ]
         return np.lexsort(ranks[::-1])
 
     def names(self) -> Array:
         """Each key as text."""
         parts = [
-            np.datetime_as_string(each, "auto").tolist()
-            if each.dtype.kind == "M"
-            else map(level_name, each.tolist())
+            np.datetime_as_string(each, "auto").tolist() if each.dtype.kind == "M" else map(level_name, each.tolist())
             for each in self.columns
         ]
         return np.fromiter(map(":".join, zip(*parts, strict=True)), object, len(self))
@@ -126,11 +117,7 @@ def _finder(known: Array) -> Callable[[Array], Codes]:
     ordered = known if order is None else known[order]
 
     def find(values: Array) -> Codes:
-        if (
-            order is not None
-            and values.dtype != object
-            and (values.dtype.kind == "M") == (known.dtype.kind == "M")
-        ):
+        if order is not None and values.dtype != object and (values.dtype.kind == "M") == (known.dtype.kind == "M"):
             near = np.minimum(ordered.searchsorted(values), len(known) - 1)
             return np.where(ordered[near] == values, order[near], np.int32(-1))
         if order is None and values.dtype == object:
@@ -166,9 +153,7 @@ def spread(values: Array, picks: Integers) -> Array:
 
 def padded(values: Array, length: int) -> Array:
     missing = length - len(values)
-    return (
-        np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)]) if missing else values
-    )
+    return np.concatenate([values, np.zeros((missing, *values.shape[1:]), values.dtype)]) if missing else values
 
 
 def summed(values: Floats, codes: Array, size: int) -> Floats:

@@ -14,6 +14,4 @@ MAX_HELD = 2**28
 
 def refuse_to_hold(numbers: int, what: str, remedy: str, limit: int = MAX_HELD) -> None:
     if numbers > limit:
-        raise LimitError(
-            f"{what} would hold at least {numbers:,} numbers, and the limit is {limit:,}. {remedy}"
-        )
+        raise LimitError(f"{what} would hold at least {numbers:,} numbers, and the limit is {limit:,}. {remedy}")

@@ -93,9 +93,7 @@ class Model:
             return None
         gram, rows = coding.system(moments, shifted=False).gram, self.solution.rows
         means = (
-            (gram[0] / gram[0, 0]).hi * (np.arange(coding.width + 1) > 0)
-            if constant
-            else np.zeros(coding.width + 1)
+            (gram[0] / gram[0, 0]).hi * (np.arange(coding.width + 1) > 0) if constant else np.zeros(coding.width + 1)
         )
         squares = gram[np.diag_indices(len(means))] - gram[0] * means
         moved = rows.hi.copy()
@@ -124,8 +122,7 @@ class Model:
     def within_rounding(self, along_null: Floats, spread: Floats | float) -> Mask:
         """Whether rows' components along each null vector are no more than rounding could have left."""
         tolerances = self.solution.tolerances[: self.coding.width][~self.solution.kept]
-        within: Mask = ~(along_null > MARGIN * tolerances[:, None] * spread).any(0)
-        return within
+        return np.asarray(~(along_null > MARGIN * tolerances[:, None] * spread).any(0))
 
 
 def total_squares(moments: Moments, centred: bool, column: Any = -1) -> Doubles:
@@ -149,9 +146,9 @@ def merged(design: Design, first: Moments, second: Moments) -> Moments:
 
 def accumulate(design: Design, source: Source) -> Moments:
     """The one pass."""
-    return source.reduce(
-        design.names, partial(batch_moments, design), partial(merged, design), design.batch_rows
-    )
+    task, merge = partial(batch_moments, design), partial(merged, design)
+    moments: Moments = source.reduce(design.names, task, merge, design.batch_rows)
+    return moments
 
 
 def refuse_empty(moments: Moments) -> None:
@@ -166,7 +163,8 @@ def refuse_ids(design: Design, moments: Moments) -> None:
     for factor, levels in zip(design.factors, moments.levels, strict=False):
         if len(levels.values) > max(20, 0.9 * moments.tally.nobs):
             raise DataError(
-                f"{quoted(label(factor))} has {len(levels.values):,} different values in {moments.tally.used:,} rows, so "
+                f"{quoted(label(factor))} has {len(levels.values):,} different values in {moments.tally.used:,} "
+                "rows, so "
                 "it looks like an id, or numbers stored as text, rather than a factor. Leave it out, or convert it."
             )
 
@@ -201,9 +199,7 @@ def refined(model: Model, source: Source) -> Model:
     if solution.is_accurate(_REFINE_BELOW, df) or not source.replayable or model.rank > _REFINE_MOST_COLUMNS:
         return model
     design, moments = model.design, model.moments
-    combinations = model.coding.on_raw(
-        solution.rows[np.append(np.flatnonzero(solution.kept), solution.terms)]
-    )
+    combinations = model.coding.on_raw(solution.rows[np.append(np.flatnonzero(solution.kept), solution.terms)])
     layout = Layout.dense(model.rank + 2)
 
     def task(batch: Batch) -> Moments:

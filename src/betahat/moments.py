@@ -60,11 +60,7 @@ class Layout:
 
 
 def level_name(value: Hashable) -> str:
-    return (
-        str(int(value))
-        if isinstance(value, float) and value.is_integer() and abs(value) < 2**53
-        else str(value)
-    )
+    return str(int(value)) if isinstance(value, float) and value.is_integer() and abs(value) < 2**53 else str(value)
 
 
 @dataclass(frozen=True)
@@ -79,9 +75,7 @@ class Levels:
             return self
         # The longer declaration leads, because a saved model keeps only the levels that it has seen.
         longer, shorter = sorted([other.declared, self.declared], key=len)[::-1]
-        return Levels(
-            tuple(dict.fromkeys(self.values + other.values)), tuple(dict.fromkeys(longer + shorter))
-        )
+        return Levels(tuple(dict.fromkeys(self.values + other.values)), tuple(dict.fromkeys(longer + shorter)))
 
     def spelt_like(self, known: "Levels") -> "Levels":
         """A file that holds only 12 and 13 gives numbers, where one that also held A7 gave text; and the reverse."""
@@ -98,7 +92,7 @@ class Levels:
         known = {value: k for k, value in enumerate(self.values)}
         return np.array([known.get(value, -1) for value in values], np.int64)
 
-    def in_order(self, present: Array) -> "Levels":
+    def in_order(self, present: Any) -> "Levels":
         """Those that are present: the declared ones in their order, then the rest sorted."""
         rank = {value: k for k, value in enumerate(self.declared)}
         kept = [value for value, used in zip(self.values, present, strict=True) if used]
@@ -152,9 +146,7 @@ class Moments:
             tables[pair] = table.scaled(change[left, None] + change[right] + change[-1])
         noise = self.noise.copy()
         noise[:, 1] = np.ldexp(noise[:, 1], change[:-1])
-        return replace(
-            self, tables=tables, shift=np.ldexp(self.shift, change[:-1]), exponent=exponent, noise=noise
-        )
+        return replace(self, tables=tables, shift=np.ldexp(self.shift, change[:-1]), exponent=exponent, noise=noise)
 
     def shifted(self, shift: Floats) -> "Moments":
         if np.array_equal(shift, self.shift):
@@ -203,9 +195,7 @@ class Moments:
         tables = {(a, b): table if a else table[..., columns, :] for (a, b), table in self.tables.items()}
         tables[0, 0] = tables[0, 0][:, columns]
         exponent = None if self.exponent is None else self.exponent[[*columns, -1]]
-        return Moments(
-            layout, tables, self.levels, self.shift[columns], exponent, self.noise[columns], self.tally
-        )
+        return Moments(layout, tables, self.levels, self.shift[columns], exponent, self.noise[columns], self.tally)
 
     def __add__(self, other: "Moments") -> "Moments":
         a, b, tally = self, other, self.tally + other.tally

@@ -22,9 +22,7 @@ def cross(a: Floats, b: Floats) -> Floats:
         return a @ b.T
     whole = a.shape[1] // step * step
     left, right = (each[:, :whole].reshape(len(each), -1, step) for each in (a, b))
-    total: Floats = (left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)).sum(0) + a[:, whole:] @ b[
-        :, whole:
-    ].T
+    total: Floats = (left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)).sum(0) + a[:, whole:] @ b[:, whole:].T
     return total
 
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from betahat.design.coding import level_name
 from betahat.design.design import label
 from betahat.errors import DataError, counted, listing, quoted, warn
 from betahat.model import Model
+from betahat.moments import level_name
 
 #: Dependencies past this many are counted but not written out.
 _MOST_DEPENDENCIES = 10
@@ -41,9 +41,7 @@ def _dependency_note(model: Model) -> str:
     count = model.coding.width - model.rank
     more = f"; and {count - _MOST_DEPENDENCIES:,} more" if count > _MOST_DEPENDENCIES else ""
     used = model.moments.tally.used
-    few = f"There are too few rows: {used:,} for {model.coding.width:,} coefficients. " * (
-        used < model.coding.width
-    )
+    few = f"There are too few rows: {used:,} for {model.coding.width:,} coefficients. " * (used < model.coding.width)
     return f"{few}The columns are dependent: {'; '.join(dependencies(model))}{more}."
 
 
@@ -85,9 +83,7 @@ def _undefined(model: Model) -> Sequence[str]:
             "so standard errors, tests and the likelihood are undefined."
         ]
     if model.solution.rss.hi == 0:
-        return [
-            "The fit is exact, to within rounding of the data, so t, p, F and the likelihood are undefined."
-        ]
+        return ["The fit is exact, to within rounding of the data, so t, p, F and the likelihood are undefined."]
     return []
 
 
@@ -99,18 +95,12 @@ def model_notes(model: Model) -> list[str]:
             "With three or more absorbed factors, the residual df may be a little too low, which errs on the safe side."
         )
     if not design.formula.intercept:
-        notes.append(
-            "There is no intercept, so R² is uncentred: it and F compare the model with 0, not with the mean."
-        )
+        notes.append("There is no intercept, so R² is uncentred: it and F compare the model with 0, not with the mean.")
     if times := [name for name in design.names if design.kinds[name] == "time" and name in design.measured]:
-        notes.append(
-            f"Dates and times ({listing(times)}) count days from 1970-01-01 UTC, so slopes are per day."
-        )
+        notes.append(f"Dates and times ({listing(times)}) count days from 1970-01-01 UTC, so slopes are per day.")
     for text, variables in design.formula.crossings:
         if not set(variables) & set(design.factors):
-            notes.append(
-                f"{text} crosses its variables, as in R, and has no squares. For arithmetic, write I({text})."
-            )
+            notes.append(f"{text} crosses its variables, as in R, and has no squares. For arithmetic, write I({text}).")
     if (digits := model.digits) < 8:
         notes.append(
             f"The columns are so nearly dependent that only about {digits:.0f} digits of the coefficients are sure."

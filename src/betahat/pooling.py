@@ -16,7 +16,9 @@ def require_poolable(fit: Estimates) -> None:
     design, refit = fit.model.design, "Fit all the rows again"
     if stateful := needs_rows(design):
         cause = f"{listing(stateful)} takes its basis from all the rows"
-        remedy = "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])"
+        remedy = (
+            "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])"
+        )
     elif design.formula.absorbed:
         cause, remedy = "Absorbed effects depend on all the rows", refit
     elif not fit.covariance.classical:

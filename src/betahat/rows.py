@@ -30,7 +30,7 @@ class Rows:
 
     def combine(self, combinations: Doubles) -> Floats:
         """Rows over the model's columns and the response, in working units, applied to the batch; NaN if dropped."""
-        return self.chunk.combine(self.model.coding.on_raw(combinations), self.model.moments.exponent)[0]
+        return self.chunk.combine(self.model.coding.on_raw(combinations), self.model.moments.exponent)[0, ...]
 
     def _in_user_units(self, values: Floats) -> Floats:
         exponent = self.model.solution.exponent
@@ -38,7 +38,7 @@ class Rows:
 
     @lazy
     def _residuals(self) -> Floats:
-        return self.combine(self.model.solution.rows[-1:])[0]
+        return self.combine(self.model.solution.rows[-1:])[0, ...]
 
     @property
     def resid(self) -> Floats:
@@ -55,9 +55,7 @@ class Rows:
         return self._where_estimable(values)
 
     def _where_estimable(self, values: Floats) -> Floats:
-        return (
-            values if self.model.rank == self.model.coding.width else np.where(self.estimable, values, np.nan)
-        )
+        return values if self.model.rank == self.model.coding.width else np.where(self.estimable, values, np.nan)
 
     @lazy
     def estimable(self) -> Mask:

@@ -48,8 +48,7 @@ def write(fit: Estimates, path: Any) -> None:
     }
     heading = {"format": FORMAT, "version": VERSION, "written_by": __version__, "sha256": _digest(content)}
     lines = (
-        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}"
-        for key, value in {**heading, **content}.items()
+        f"{json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in {**heading, **content}.items()
     )
     with replacing(path) as file:
         file.write(("{\n" + ",\n".join(lines) + "\n}\n").encode())
@@ -61,11 +60,7 @@ def read_file(path: Any) -> tuple[Model, Covariance, Origin]:
         with open(name, "rb") as file:
             start = file.read(4096)
             # So that a large data file, given by mistake, is not read whole.
-            content = (
-                json.loads(start + file.read())
-                if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
-                else {}
-            )
+            content = json.loads(start + file.read()) if start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") else {}
     except OSError as error:
         raise DataError(f"Cannot read the model {quoted(name)}: {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError):
@@ -120,11 +115,7 @@ def _with_words(value: Any) -> Any:
 
 def _without_words(value: Any) -> Any:
     if isinstance(value, dict):
-        return (
-            _NOT_FINITE[value["float"]]
-            if "float" in value
-            else {k: _without_words(v) for k, v in value.items()}
-        )
+        return _NOT_FINITE[value["float"]] if "float" in value else {k: _without_words(v) for k, v in value.items()}
     return [_without_words(item) for item in value] if isinstance(value, list) else value
 
 
@@ -135,9 +126,7 @@ def _array(values: Any, *shape: int, dtype: type = np.float64) -> Array:
 
 
 def _texts(values: Any) -> tuple[str, ...]:
-    _require(
-        isinstance(values, list) and all(isinstance(value, str) for value in values), "a name is not text"
-    )
+    _require(isinstance(values, list) and all(isinstance(value, str) for value in values), "a name is not text")
     return tuple(values)
 
 
@@ -171,9 +160,7 @@ def _design(plain: Plain) -> Design:
         formula = array_formula(*sides, bool(arrays["intercept"]), arrays["ones"], bool(arrays["positional"]))
     else:
         formula = expand(read(*_texts([plain["formula"]])), _texts(plain["dot"]))
-    roles = Roles(
-        plain["weights"], plain["freq"], plain["offset"], _texts(plain["required"]), plain["missing"]
-    )
+    roles = Roles(plain["weights"], plain["freq"], plain["offset"], _texts(plain["required"]), plain["missing"])
     kinds = [plain["kinds"][name] for name in columns_used(formula, roles)]
     _require(len(formula.responses) == 1 and set(kinds) <= set(KIND_WORDS), "its columns are wrong")
     design = Design(formula, roles, kinds)
@@ -223,9 +210,7 @@ def _moments(plain: Plain, layout: Layout, levels: tuple[Levels, ...]) -> Moment
     )
     _require(counts[0] == counts[1] + sum(counts[3:]), "its counts of rows disagree")
     tables = {
-        pair: _doubles(
-            table, *(len(levels[f].values) for f in axes), *(len(layout.blocks[b].columns) for b in pair)
-        )
+        pair: _doubles(table, *(len(levels[f].values) for f in axes), *(len(layout.blocks[b].columns) for b in pair))
         for (pair, axes), table in zip(layout.axes.items(), plain["tables"], strict=True)
     }
     exponent = _exponent(plain["exponent"], side)
@@ -275,14 +260,12 @@ def _key_column(plain: Plain) -> Array:
     values, kind = plain["values"], plain["type"]
     if kind == "text":
         return np.fromiter(map(_level, values), object, len(values))
-    dtype = np.dtype(*_texts([kind]))
+    dtype = np.dtype(_texts([kind])[0])
     _require(dtype.kind in "fiubM", "the absorbed levels are wrong")
     return _array(values, len(values), dtype=np.int64 if dtype.kind == "M" else dtype.type).astype(dtype)
 
 
-def _absorbed(
-    plain: Plain, design: Design, levels: tuple[Levels, ...], moments_plain: Plain
-) -> AbsorbedModel:
+def _absorbed(plain: Plain, design: Design, levels: tuple[Levels, ...], moments_plain: Plain) -> AbsorbedModel:
     side, factors = slopes_coding(design, levels).width + 1, plain["factors"]
     keys = [Keys(tuple(map(_key_column, factor["keys"]))) for factor in factors]
     shapes = [[len(column) for column in each.columns] for each in keys]

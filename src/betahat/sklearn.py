@@ -83,14 +83,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
             if earlier:
                 model = pooled(replace(earlier[k], design=design) if weights else earlier[k], [own])
             elif not moments.tally.used:
-                raise DataError(
-                    "Every sample_weight is zero, so there is nothing to fit. Give some rows weight."
-                )
+                raise DataError("Every sample_weight is zero, so there is nothing to fit. Give some rows weight.")
             else:
                 model = refined(solved(design, own), source)
-            fits.append(
-                Fit(model, classical(model), Origin(x.index is not None), None if earlier else source)
-            )
+            fits.append(Fit(model, classical(model), Origin(x.index is not None), None if earlier else source))
         self._publish(fits, y.ndim)
         return self
 
@@ -120,9 +116,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         if frame is None or not (frame.length and frame.names) or {*frame.kinds(frame.names)} != {"number"}:
             frame, options = None, {"accept_sparse": _SPARSE, "ensure_all_finite": False}
             values = check_array(X, estimator=self, input_name="X", **options)
-        validate_data(
-            self, X if hasattr(X, "columns") else values, y, reset=not earlier, skip_check_array=True
-        )
+        validate_data(self, X if hasattr(X, "columns") else values, y, reset=not earlier, skip_check_array=True)
         names = getattr(self, "feature_names_in_", None)
         if frame is not None and names is not None and list(names) == list(frame.names):
             return frame
@@ -135,9 +129,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
 
     def _require_like(self, earlier: list[Model], y: Array) -> None:
         if earlier and y[0].size != len(earlier):
-            raise DataError(
-                f"y has {y[0].size} columns, but had {len(earlier)} before. To start again, call fit()."
-            )
+            raise DataError(f"y has {y[0].size} columns, but had {len(earlier)} before. To start again, call fit().")
         if earlier and earlier[0].design.formula.intercept != self.fit_intercept:
             raise UsageError("fit_intercept has changed since the earlier rows. To start again, call fit().")
 
@@ -180,11 +172,7 @@ def _weights(given: Any, rows: int) -> Array | None:
     if given is None:
         return None
     spread = np.broadcast_to(given, rows) if isinstance(given, int | float | np.number) else given
-    weights: Array = check_array(
-        spread, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight"
-    )
+    weights: Array = check_array(spread, ensure_2d=False, ensure_non_negative=True, input_name="sample_weight")
     if weights.shape != (rows,):
-        raise DataError(
-            f"sample_weight has shape {weights.shape}, but X has {rows:,} rows. Give one for each row."
-        )
+        raise DataError(f"sample_weight has shape {weights.shape}, but X has {rows:,} rows. Give one for each row.")
     return weights

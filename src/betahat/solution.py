@@ -63,9 +63,7 @@ def solve(system: System, *, responses_only: bool = False) -> "Solution":
     rows, report = np.empty((2, fits, wanted, side)), np.empty((kernel.REPORTED, fits, side))
     workspace = np.zeros(kernel.workspace_size(side, fits))
     noise = np.ascontiguousarray(system.noise)
-    kernel.eliminate(
-        highs, lows, shifts, totals, noise, system.anchors, system.terms, workspace, rows, report
-    )
+    kernel.eliminate(highs, lows, shifts, totals, noise, system.anchors, system.terms, workspace, rows, report)
     part = slice(None) if batch else 0
     return Solution(Doubles(rows[0, part], rows[1, part]), report[:, part], system.terms, system.exponent)
 
@@ -91,7 +89,7 @@ class Solution:
     @lazy
     def full_rank(self) -> bool:
         pivots = self.pivots
-        return np.count_nonzero(pivots) == pivots.size
+        return bool(np.count_nonzero(pivots) == pivots.size)
 
     @property
     def identified(self) -> Mask:
@@ -135,7 +133,8 @@ class Solution:
         if self.exponent is None:
             return coefficients
         with np.errstate(over="ignore"):
-            return np.ldexp(coefficients, self.exponent[..., -2, None] - self.exponent[..., : self.terms])
+            scaled: Floats = np.ldexp(coefficients, self.exponent[..., -2, None] - self.exponent[..., : self.terms])
+        return scaled
 
     def _where_kept(self, values: Floats) -> Floats:
         return values if self.full_rank else np.where(self.kept, values, np.nan)
@@ -166,9 +165,7 @@ class Solution:
         noise = np.fmax(np.sqrt(self.variance(df)), self.tolerances[..., -1] * (self.rss.hi == 0))
         with np.errstate(all="ignore"):
             sizes = np.abs(self.rows.hi[..., -1, : self.terms]) / np.sqrt(self.inverse_diagonal)
-            error = self.report[kernel.ERROR, ..., -1] / np.fmax(
-                noise, np.fmin.reduce(sizes, -1, initial=np.inf)
-            )
+            error = self.report[kernel.ERROR, ..., -1] / np.fmax(noise, np.fmin.reduce(sizes, -1, initial=np.inf))
             return np.floor(10 * np.clip(-np.log10(np.nan_to_num(error) + 2.0**-52), 0, _MOST_DIGITS)) / 10
 
     def is_accurate(self, digits: float, df: int) -> bool:

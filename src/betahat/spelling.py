@@ -63,8 +63,6 @@ def unknown_attribute(owner: object, name: str) -> AttributeError:
 
 def unknown_option(function: Callable[..., Any], given: Mapping[str, Any]) -> UnknownOptionError:
     name = next(iter(given))
-    known = [
-        each.name for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD
-    ]
+    known = [each.name for each in inspect.signature(function).parameters.values() if each.kind != each.VAR_KEYWORD]
     hint = _ours(name, _OPTIONS) or suggestion(name, known, "options")
     return UnknownOptionError(f"{function.__name__}() has no option {name!r}. {hint}")

@@ -16,7 +16,6 @@ def make_table(columns: Mapping[str, Any], *, pandas: bool, index: Any = None) -
 
     # polars would keep an array of objects, such as text levels, as opaque objects.
     plain = {
-        name: values.tolist() if getattr(values, "dtype", None) == "O" else values
-        for name, values in columns.items()
+        name: values.tolist() if getattr(values, "dtype", None) == "O" else values for name, values in columns.items()
     }
     return pl.DataFrame(plain, strict=False)

@@ -47,9 +47,7 @@ def together(task: Callable[[Item], Result], items: Sequence[Item], threads: int
     return [results[place] for place in range(len(items))]
 
 
-def ordered_map(
-    task: Callable[[Item], Result], items: Iterable[Item], threads: int | None
-) -> Iterator[Result]:
+def ordered_map(task: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> Iterator[Result]:
     """Yield task(item) in the order of the items, with only a few in flight. Tasks must not nest."""
     rest = iter(items)
     head = list(islice(rest, 2))

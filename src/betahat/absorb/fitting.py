@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from operator import call
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from betahat.design.state import needs_rows, with_state
 from betahat.errors import DataError, UsageError
 from betahat.group_moments import LOG_WEIGHTS, NOBS, USED, Grouped, along_groups, group_moments
 from betahat.kernels.double import Doubles
+from betahat.keyed import summed as sums_by_code
 from betahat.model import accumulate, refuse_empty, refuse_ids, total_squares
 from betahat.moments import Layout, Moments, Tally
 from betahat.sources.base import Batch, Source
@@ -38,12 +39,8 @@ _SHRUNK = 1e-3
 
 def fit_absorbed(design: Design, source: Source, singletons: str) -> AbsorbedModel:
     if len(design.formula.responses) > 1:
-        raise UsageError(
-            "Several responses cannot be used with absorbed factors (|). Make one call for each."
-        )
-    return (_one_factor if len(design.formula.absorbed) == 1 else _several_factors)(
-        design, source, singletons
-    )
+        raise UsageError("Several responses cannot be used with absorbed factors (|). Make one call for each.")
+    return (_one_factor if len(design.formula.absorbed) == 1 else _several_factors)(design, source, singletons)
 
 
 class _Summed:
@@ -67,8 +64,7 @@ class _Summed:
         """Where the last block is an absorbed factor: each level's weight, and its sum of each column."""
         last = len(self.moments.layout.blocks) - 1
         parts = [
-            self.moments.tables[block, last].map(lambda half: half.reshape(len(half), -1))
-            for block in range(last)
+            self.moments.tables[block, last].map(lambda half: half.reshape(len(half), -1)) for block in range(last)
         ]
         raw = (
             parts[0]
@@ -85,9 +81,7 @@ class _Summed:
             None if exponent is None else exponent[[0, *self.coding.numeric, -1]],
         )
         table[0, 0], table[1:, 1:] = total, gram
-        return Moments(
-            Layout.dense(side), {(0, 0): table}, (), np.zeros(side), units, np.zeros((side, 3)), tally
-        )
+        return Moments(Layout.dense(side), {(0, 0): table}, (), np.zeros(side), units, np.zeros((side, 3)), tally)
 
     def noise(self) -> Floats:
         """The input error of the columns, and the limit of the projection, as absolute errors in the user's units."""
@@ -110,9 +104,7 @@ def _one_factor(design: Design, source: Source, singletons: str) -> AbsorbedMode
     if needs_rows(design) and singletons == "drop":
         source.keep_for_replay()
         counted = group_moments(design.only_rows(), source, by, crossed=False)
-        state = with_state(
-            RestrictedDesign(design, [counted.keys[counted.counts[:, NOBS] > 1]]), source
-        ).state
+        state = with_state(RestrictedDesign(design, [counted.keys[counted.counts[:, NOBS] > 1]]), source).state
         design = design.with_state(state)
     elif design.bases:
         design = with_state(design, source)
@@ -124,9 +116,7 @@ def _one_factor(design: Design, source: Source, singletons: str) -> AbsorbedMode
     moments, counts = grouped.moments, grouped.counts[kept].sum(0)
     lone = moments.tally.used - int(counts[USED])
     dropped = moments.tally.dropped | ({"a singleton level": lone} if lone else {})
-    tally = Tally(
-        moments.tally.rows, int(counts[USED]), int(counts[NOBS]), float(counts[LOG_WEIGHTS]), dropped
-    )
+    tally = Tally(moments.tally.rows, int(counts[USED]), int(counts[NOBS]), float(counts[LOG_WEIGHTS]), dropped)
     summed = _Summed(design, _with_levels_of(grouped, kept))
     weights, sums = summed.by_level()
     means = sums / weights[:, None]
@@ -161,12 +151,13 @@ def _with_levels_of(grouped: Grouped, kept: np.ndarray) -> Moments:
 def _several_factors(design: Design, source: Source, singletons: str) -> AbsorbedModel:
     source.require_local("Absorbing several factors")
     whole = collect(source, design.names)
-    held = (
-        source if source.in_memory else HeldSource({name: whole[name] for name in design.names}, whole.length)
-    )
+    held = source if source.in_memory else HeldSource({name: whole[name] for name in design.names}, whole.length)
     held.threads = source.threads
-    tasks = [partial(_factor, whole, names) for names in key_columns(design)]
-    *coded, keep = together(call, [*tasks, partial(design.present, whole)], source.threads)
+    tasks: list[Any] = [
+        *(partial(_factor, whole, names) for names in key_columns(design)),
+        partial(design.present, whole),
+    ]
+    *coded, keep = together(lambda task: task(), tasks, source.threads)
     weights, freq = design.weights(whole)
     anything = keep.any()
     factors = prune(coded, keep, freq, singletons)
@@ -181,9 +172,7 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     refuse_empty(moments)
     summed = _Summed(design, moments.with_levels_in_order())
     sets = connected_sets(factors)
-    set_counts = [
-        [sets[a, b].count if (a, b) in sets else 0 for b in range(len(factors))] for a in range(len(factors))
-    ]
+    set_counts = [[sets[a, b].count if (a, b) in sets else 0 for b in range(len(factors))] for a in range(len(factors))]
     exponent = summed.moments.exponent
     if freq is not None:
         weights = freq if weights is None else weights * freq
@@ -195,9 +184,7 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
 
     def less(tables: list[Floats], more: list[Floats] | None = None) -> WithinDesign:
         values = [Doubles(table[:, :side].T) for table in tables]
-        values = (
-            values if more is None else [old + new[:, :side].T for old, new in zip(values, more, strict=True)]
-        )
+        values = values if more is None else [old + new[:, :side].T for old, new in zip(values, more, strict=True)]
         null = partial(_null_vector, projector)
         effects = Effects(
             restricted.keys,
@@ -228,9 +215,7 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
         lambda: rows_of(less([np.zeros((count, side)) for _, count in cells])),
     )
     within = less(_normalised(first, factors, sets))
-    model = AbsorbedModel.of(
-        within, summed.within(summed.gram - explained, summed.total, moments.tally), overall
-    )
+    model = AbsorbedModel.of(within, summed.within(summed.gram - explained, summed.total, moments.tally), overall)
     if (
         np.append(model.solution.pivots, model.solution.rss.hi) > _SHRUNK * squares
     ).all() and not projector.used_library:
@@ -258,9 +243,7 @@ def _factor(batch: Batch, names: Sequence[str]) -> Factor:
     return factor_of([batch[name] for name in names])
 
 
-def _normalised(
-    effects: list[Floats], factors: Sequence[Factor], sets: dict[tuple[int, int], Sets]
-) -> list[Floats]:
+def _normalised(effects: list[Floats], factors: Sequence[Factor], sets: dict[tuple[int, int], Sets]) -> list[Floats]:
     """With each smaller factor's first level in each connected set at 0, and the largest factor making up for it.
 
     Where there is only one set, that is left to `effect_columns`.
@@ -285,7 +268,8 @@ def _null_vector(projector: Projector) -> list[Floats]:
     for _ in range(2):
         rows = np.sum([entries[factor.codes] for entries, factor in zip(null, factors, strict=True)], 0)
         sums = [
-            as_padded(np.bincount(factor.codes[kept], (rows * weights)[kept])[:, None]) for factor in factors
+            as_padded(sums_by_code((rows * weights)[None, kept], factor.codes[kept], len(factor.keys)).T)
+            for factor in factors
         ]
         goal = np.array([1e-18 * (rows * weights) @ rows])
         found, _ = projector.solve(sums, 1, lambda _, goal=goal: goal, lambda rows=rows: rows[None])  # type: ignore[misc]

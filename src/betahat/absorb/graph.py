@@ -84,7 +84,4 @@ def parameters(sizes: Sequence[int], set_counts: Sequence[Sequence[int]], chosen
     Each factor adds its levels, less the most connected sets that it forms with any one larger factor.
     """
     order = [f for f in by_size(sizes) if f in chosen]
-    return (
-        sum(sizes[f] - max((set_counts[g][f] for g in order[:k]), default=0) for k, f in enumerate(order))
-        or 1
-    )
+    return sum(sizes[f] - max((set_counts[g][f] for g in order[:k]), default=0) for k, f in enumerate(order)) or 1

@@ -80,9 +80,7 @@ class _Block:
 
         size, found = len(self._diagonal), self._ends[-1]
         scaled = self._shares[:found] / np.repeat(np.sqrt(self._totals), np.diff(self._ends))
-        runs = sparse.csr_array(
-            (scaled, self._levels[:found] - self.span.start, self._ends), (len(self._totals), size)
-        )
+        runs = sparse.csr_array((scaled, self._levels[:found] - self.span.start, self._ends), (len(self._totals), size))
         graph = (runs.T @ runs).tocsr()
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
         place, edges = np.argsort(order), graph.tocoo()
@@ -106,9 +104,7 @@ class _Block:
 
     def precondition(self, residual: Floats) -> Floats:
         # The factor allows for the block's null direction, so that every block's eigenvalues centre on 1.
-        return (
-            self._solve(residual) if self._solve else residual * (self._inverse * (1 - 1 / residual.shape[1]))
-        )
+        return self._solve(residual) if self._solve else residual * (self._inverse * (1 - 1 / residual.shape[1]))
 
 
 class Projector:
@@ -132,17 +128,13 @@ class Projector:
         self.weights = _NO_WEIGHTS if weights is None else np.empty(self.starts[-1])
         # A fixed number of parts, so that the result does not depend on the threads.
         parts = 1 if self.starts[-1] < 50_000 else 2 if self.starts[-1] < 1000 * self.firsts[-1] else 8
-        self._parts = list(
-            pairwise(self.starts.searchsorted(np.linspace(0, self.starts[-1], parts + 1)).tolist())
-        )
+        self._parts = list(pairwise(self.starts.searchsorted(np.linspace(0, self.starts[-1], parts + 1)).tolist()))
         self._kernel, self._hard = kernels.sweep(len(self._others), weights is not None), False
 
         def sort(k: int) -> None:
             given = _NO_WEIGHTS if weights is None or k else weights
             largest, codes = factors[self.largest].codes, factors[self._others[k]].codes
-            kernels.into_runs(
-                largest, self.starts.copy(), codes, self.codes[k], given, self.weights, self.firsts[k]
-            )
+            kernels.into_runs(largest, self.starts.copy(), codes, self.codes[k], given, self.weights, self.firsts[k])
 
         def block(k: int) -> _Block:
             return _Block(self, k, sets[self.largest, self._others[k]], self._level_weights(self._others[k]))
@@ -154,7 +146,7 @@ class Projector:
         factor = self.factors[f]
         if self.row_weights is None:
             return factor.counts.astype(np.float64)
-        return np.bincount(factor.codes + 1, self.row_weights, len(factor.keys) + 1)[1:]
+        return np.asarray(np.bincount(factor.codes + 1, self.row_weights, len(factor.keys) + 1)[1:], np.float64)
 
     def _sweep(self, mode: int, effects: Floats, means: Floats) -> Floats:
         padded = as_padded(effects)
@@ -189,9 +181,7 @@ class Projector:
             if solved is None:
                 self._hard = True
                 effects = self._by_library(rows())
-                return effects, np.sum([a.T @ b for a, b in zip(effects, sums, strict=True)], 0)[
-                    :width, :width
-                ]
+                return effects, np.sum([a.T @ b for a, b in zip(effects, sums, strict=True)], 0)[:width, :width]
             found[:, span], left[:, span] = solved
             self._sweep(kernels.FROM_MEANS, solved[0], means[:, start:])
         effects = [means] * len(sums)

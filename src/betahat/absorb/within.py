@@ -48,9 +48,7 @@ def with_absorbed(chunk: Chunk, codes: Sequence[Codes], sizes: Sequence[int]) ->
     """With a block of dummies for each absorbed factor."""
     levels: Any = map(range, sizes)
     layout = _with_absorbed(chunk.layout, len(chunk.codes), len(codes))
-    return replace(
-        chunk, layout=layout, codes=[*chunk.codes, *codes], levels=(*chunk.levels, *map(Levels, levels))
-    )
+    return replace(chunk, layout=layout, codes=[*chunk.codes, *codes], levels=(*chunk.levels, *map(Levels, levels)))
 
 
 @dataclass(eq=False)
@@ -159,13 +157,9 @@ class WithinDesign(RestrictedDesign):
         """The chunk in the units of the effects."""
         plain, exponent = super().chunk(batch, responses=responses, weighted=weighted), self.effects.exponent
         plain.recode(self.coding.levels)
-        columns = with_absorbed(plain, self.codes(batch), self.effects.sizes).combine(self._recipe, exponent)[
-            0
-        ]
+        columns = with_absorbed(plain, self.codes(batch), self.effects.sizes).combine(self._recipe, exponent)[0]
         weights = (
-            plain.weights
-            if exponent is None or not plain.weights
-            else feed(np.ldexp(plain.weights[0], -exponent[-1]))
+            plain.weights if exponent is None or not plain.weights else feed(np.ldexp(plain.weights[0], -exponent[-1]))
         )
         return Chunk(self._dense, [feed(columns.T)], plain.keep, weights, (), plain.levels, plain.unseen)
 
@@ -181,8 +175,7 @@ class WithinDesign(RestrictedDesign):
         outside = super().outside(batch)
         if not batch.attached and (null := self.effects.null_vector()):
             outside |= (
-                np.abs(sum(entries[codes] for entries, codes in zip(null, self.codes(batch), strict=True)))
-                > _NOT_ZERO
+                np.abs(sum(entries[codes] for entries, codes in zip(null, self.codes(batch), strict=True))) > _NOT_ZERO
             )
         return outside
 
@@ -197,7 +190,8 @@ class WithinDesign(RestrictedDesign):
     def known_leverage(self, batch: Batch) -> Floats:
         if self.effects.totals is None:
             raise UsageError(
-                "Leverage, which HC2 and up, influence and the residual plots need, is not computed with several absorbed "
+                "Leverage, which HC2 and up, influence and the residual plots need, is not computed with several "
+                "absorbed "
                 "factors. Use HC1 or clustered errors, or write the smaller factors as terms, like C(year)."
             )
         leverage: Floats = 1 / self.effects.totals[self.codes(batch)[0]]
@@ -222,9 +216,7 @@ class WithinCoding(Coding):
 
     def recoded(self, terms: Sequence[Term] | None, contrast: str | None) -> "WithinCoding":
         # Without such an interaction, no test depends on the contrasts.
-        if contrast and any(
-            len(coded.term) > 1 and self.design.factors_of(coded.term) for coded in self.terms
-        ):
+        if contrast and any(len(coded.term) > 1 and self.design.factors_of(coded.term) for coded in self.terms):
             raise UsageError(
                 "Type III tests of an interaction with a factor are not available with absorbed factors. Use type=2."
             )
@@ -305,9 +297,9 @@ class AbsorbedModel(Model):
 
     def centred(self, source: Source) -> Centred | None:
         design, effects, side = self.design, self.design.effects, self.coding.width + 1
-        codes = [(source.attached or {}).get(keys) for keys in effects.keys]
-        if effects.exponent is not None or any(each is None for each in codes):
+        if effects.exponent is not None or not source.attached or effects.keys[0] not in source.attached:
             return None
+        codes = [source.attached[keys] for keys in effects.keys]
         tables = effects.padded or [as_padded(values.hi.T) for values in effects.values]
 
         # The noise that the effects are trusted to is a fixed share of each column's whole spread.
@@ -344,9 +336,7 @@ class AbsorbedModel(Model):
             or any(_is_nested(self.design, f, source, name) for name in clusters)
             for f, columns in enumerate(key_columns(self.design))
         ]
-        return self.rank + self.design.effects.parameters(
-            [f for f, inside in enumerate(nested) if not inside]
-        )
+        return self.rank + self.design.effects.parameters([f for f, inside in enumerate(nested) if not inside])
 
     @property
     def within_share(self) -> float:
@@ -364,16 +354,12 @@ class AbsorbedModel(Model):
         own = self.solution.exponents
         mix = self.solution.rows[-1].scaled(units - own[:-1] + own[-2])
         orders, largest = [keys.order() for keys in effects.keys], by_size(effects.sizes)[0]
-        found = [
-            (values.T @ mix[:, None])[order, 0] for values, order in zip(effects.values, orders, strict=True)
-        ]
+        found = [(values.T @ mix[:, None])[order, 0] for values, order in zip(effects.values, orders, strict=True)]
         found[largest] = found[largest] + (mix * effects.centres).sum()
         for f in by_size(effects.sizes)[1:]:
             found[largest], found[f] = found[largest] + found[f][0], found[f] - found[f][0]
         return {
             "factor": np.repeat(np.array(factor_names(self.design), object), effects.sizes),
-            "level": np.concatenate(
-                [keys[order].names() for keys, order in zip(effects.keys, orders, strict=True)]
-            ),
+            "level": np.concatenate([keys[order].names() for keys, order in zip(effects.keys, orders, strict=True)]),
             "effect": np.concatenate([each.hi for each in found]),
         }

@@ -32,7 +32,5 @@ def main() -> None:
         say("Error: There is not enough memory. Use fewer columns, levels or groups.")
     except OSError as error:
         say(f"Error: {error.strerror or error}" + (f": {error.filename!r}." if error.filename else "."))
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python would try to flush it again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try to flush it again
     sys.exit(1)

@@ -25,9 +25,7 @@ def betahat() -> None:
     """
 
 
-def _start(
-    data: tuple[str, ...], flags: dict[str, Any], outputs: list[str | None], *inputs: str
-) -> "bh.File":
+def _start(data: tuple[str, ...], flags: dict[str, Any], outputs: list[str | None], *inputs: str) -> "bh.File":
     file = options.take_file(data, flags)
     refuse_overwriting(outputs, [*options.files_named(file), *inputs])
     announce_compiling()
@@ -66,20 +64,14 @@ def _formula(data: tuple[str, ...], formula: str) -> str:
 @click.option("--effects", metavar="FILE", help="Write the absorbed effects as CSV.")
 @click.option("--plot", metavar="FILE", help="Draw the fit, or rolling coefficients, as PNG, SVG or PDF.")
 @options.file_flags
-def fit(
-    data: tuple[str, ...], formula: str, level: float, form: str | None, output: str | None, **flags: Any
-) -> None:
+def fit(data: tuple[str, ...], formula: str, level: float, form: str | None, output: str | None, **flags: Any) -> None:
     """Fit FORMULA, such as "y ~ x + group", to DATA."""
     extras = {name: flags.pop(name) for name in ("save", "report", "effects", "plot")}
     check, anova = flags["check"], flags["anova_type"] or 2 * flags["anova"]
     formula, file = _formula(data, formula), _start(data, flags, [output, *extras.values()])
-    form = form or next(
-        (kind for kind in ("json", "csv") if (output or "").lower().endswith(f".{kind}")), None
-    )
+    form = form or next((kind for kind in ("json", "csv") if (output or "").lower().endswith(f".{kind}")), None)
     if form == "csv" and (check or anova):
-        raise UsageError(
-            "--check and --anova have tables of their own, which one CSV cannot hold. Use --json."
-        )
+        raise UsageError("--check and --anova have tables of their own, which one CSV cannot hold. Use --json.")
     result = _fitted(formula, file, flags, replay=bool(check or extras["report"] or extras["plot"]))
     if isinstance(result, bh.Fit):
         text = None if form == "csv" else _described(result, level, form, check, anova)
@@ -99,10 +91,7 @@ def _fitted(formula: str, file: "bh.File", flags: dict[str, Any], *, replay: boo
     by, window, min_rows = list(flags.pop("by", ())), flags.pop("window", None), flags.pop("min_rows", None)
     time = flags["time"] if window else None
     vcov = options.take_vcov({**flags, "time": None} if window else flags) if "vcov" in flags else "iid"
-    shared = {
-        name: flags[name]
-        for name in ("weights", "freq", "offset", "missing", "aliased", "threads", "progress")
-    }
+    shared = {name: flags[name] for name in ("weights", "freq", "offset", "missing", "aliased", "threads", "progress")}
     if min_rows is not None and not window:
         raise UsageError("--min-rows belongs to rolling fits. Add --window, or leave it out.")
     if flags["exact"] and (by or window):
@@ -115,18 +104,14 @@ def _fitted(formula: str, file: "bh.File", flags: dict[str, Any], *, replay: boo
             if window.isascii() and window.isdigit() and len(window) < 19
             else window
         )
-        robust = {} if vcov == "iid" else {"vcov": vcov}
-        return bh.ols_rolling(
-            formula, file, size, time=time, by=by or None, min_rows=min_rows, **shared, **robust
-        )
+        robust: dict[str, Any] = {} if vcov == "iid" else {"vcov": vcov}
+        return bh.ols_rolling(formula, file, size, time=time, by=by or None, min_rows=min_rows, **shared, **robust)
     if by:
         return bh.ols_by(formula, file, by, vcov=vcov, **shared)
     from betahat.sources.opening import Replayed
 
     data = Replayed(file) if replay else file
-    return bh.ols(
-        formula, data, vcov=vcov, singletons=flags.get("singletons", "drop"), exact=flags["exact"], **shared
-    )
+    return bh.ols(formula, data, vcov=vcov, singletons=flags.get("singletons", "drop"), exact=flags["exact"], **shared)
 
 
 def _described(fit: "bh.Fit", level: float, form: str | None, check: bool = False, anova: int = 0) -> str:
@@ -228,15 +213,12 @@ def predict(
     from betahat.inference.prediction import predictions, prepare
 
     keep = flags["keep"]
-    predictor, source = prepare(
-        bh.load(model), file, interval, level, flags["weights"], None, flags["progress"], keep
-    )
+    predictor, source = prepare(bh.load(model), file, interval, level, flags["weights"], None, flags["progress"], keep)
 
     def parts() -> Iterator[dict[str, Any]]:
         for table, kept in predictions(predictor, source):
             outputs = {
-                f".{name}" if name in keep else name: row
-                for name, row in zip(predictor.outputs, table, strict=True)
+                f".{name}" if name in keep else name: row for name, row in zip(predictor.outputs, table, strict=True)
             }
             yield {**kept, **outputs}
 
@@ -250,13 +232,9 @@ def predict(
 @options.level_flag
 @click.option("--json", "form", flag_value="json", help="Write JSON instead of the summary.")
 @click.option("--csv", "--tidy", "form", flag_value="csv", help="Write the coefficients as CSV.")
-@click.option(
-    "--save", "-o", "--output", metavar="FILE", help="Save the result here, and leave MODEL as it is."
-)
+@click.option("--save", "-o", "--output", metavar="FILE", help="Save the result here, and leave MODEL as it is.")
 @options.file_flags
-def update(
-    model: str, data: tuple[str, ...], level: float, form: str | None, save: str | None, **flags: Any
-) -> None:
+def update(model: str, data: tuple[str, ...], level: float, form: str | None, save: str | None, **flags: Any) -> None:
     """Add the rows of DATA to a saved MODEL, which is replaced."""
     file = _start(data, flags, [save or model])
     fit = bh.load(model).update(file, progress=flags["progress"])

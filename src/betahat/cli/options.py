@@ -28,14 +28,10 @@ file_flags = _flags(
     click.option("--thousands", metavar="CHAR", help="The thousands separator."),
     click.option("--encoding", metavar="NAME", help="The text encoding, such as cp1252."),
     click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number."),
-    click.option(
-        "--na", multiple=True, metavar="CELL", help="A further cell that means missing; repeatable."
-    ),
+    click.option("--na", multiple=True, metavar="CELL", help="A further cell that means missing; repeatable."),
     click.option("--text", multiple=True, metavar="COLUMN", help="Read this column as text; repeatable."),
     click.option("--date-order", type=click.Choice(DATE_ORDERS), help="How to read 01/02/03."),
-    click.option(
-        "--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."
-    ),
+    click.option("--format", type=click.Choice(FORMATS), metavar="NAME", help=f"One of {', '.join(FORMATS)}."),
     click.option("--header-row", type=int, metavar="LINE", help="The line with the column names."),
     click.option("--totals", type=click.Choice(["drop", "keep"]), help="What to do with totals rows."),
     click.option("--progress/--no-progress", default=None, help="A progress bar; by default on a terminal."),
@@ -45,12 +41,8 @@ model_flags = _flags(
     click.option("--weights", metavar="COLUMN", help="Inverse variances."),
     click.option("--freq", metavar="COLUMN", help="How many times each row counts."),
     click.option("--offset", metavar="COLUMN", help="A known part of the response."),
-    click.option(
-        "--missing", type=click.Choice(["drop", "raise"]), default="drop", help="Rows with missing values."
-    ),
-    click.option(
-        "--aliased", type=click.Choice(["drop", "raise"]), default="drop", help="Dependent columns."
-    ),
+    click.option("--missing", type=click.Choice(["drop", "raise"]), default="drop", help="Rows with missing values."),
+    click.option("--aliased", type=click.Choice(["drop", "raise"]), default="drop", help="Dependent columns."),
     click.option("--exact", is_flag=True, help="Use rational arithmetic on the decimals as written."),
     click.option("--threads", type=int, metavar="N", help="By default, every core."),
 )
@@ -110,9 +102,7 @@ def take_vcov(flags: dict[str, Any]) -> Any:
         return Cluster(*columns, kind=kind or "CR1", **clustered)
     if serial or kind == "HAC":
         if kind != "HAC" and (kind or "lags" not in serial):
-            raise UsageError(
-                f"--{next(iter(serial))} belongs to Newey-West errors. Add --vcov HAC, or leave it out."
-            )
+            raise UsageError(f"--{next(iter(serial))} belongs to Newey-West errors. Add --vcov HAC, or leave it out.")
         from betahat.inference.vcov import HAC
 
         return HAC(**serial)

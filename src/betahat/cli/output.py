@@ -98,6 +98,4 @@ def write_table(parts: Iterable[Mapping[str, Any]], path: str | None) -> None:
 
 def _inert(text: Any) -> Any:
     """Text that neither a spreadsheet will run as a formula nor a terminal obey."""
-    return text.str.replace_all(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd").str.replace(
-        r"^(\s*[=+\-@])", "'$1"
-    )
+    return text.str.replace_all(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd").str.replace(r"^(\s*[=+\-@])", "'$1")

@@ -52,7 +52,7 @@ class Basis:
         low, high = state[0], state[-1]
         knots = np.array([low] * self.degree + list(state) + [high] * self.degree)
         mix = np.eye(len(knots) - self.degree - 1)[:, 0 if self.intercept else 1 :]
-        points = np.require(x.number.hi, np.float64, "CA")
+        points = np.require(x.number.hi, np.float64, ["C", "A"])
         if self.function == "bs":
             values = BSpline(knots, mix, self.degree)(points)
         else:

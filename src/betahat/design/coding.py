@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,7 @@ from betahat.formula.syntax import Call, Node, render
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
 from betahat.lazy import lazy
-from betahat.moments import Levels, Moments
-from betahat.moments import level_name as level_name
+from betahat.moments import Levels, Moments, level_name
 from betahat.solution import System
 
 
@@ -94,9 +94,7 @@ class Coding:
             return CodedTerm(term, slice(self.width, self.width + 1), axes, columns, None, columns)
         number, block = next(item for item in enumerate(design.layout.blocks) if item[1].factors == factors)
         cell, column = np.zeros((2, *(len(axis.picks) for axis in axes)), np.int64)
-        for variable, picks in zip(
-            term, np.ix_(*(np.array(axis.picks, np.int64) for axis in axes)), strict=True
-        ):
+        for variable, picks in zip(term, np.ix_(*(np.array(axis.picks, np.int64) for axis in axes)), strict=True):
             if variable in design.factors:
                 cell = cell * self._sizes[design.factors.index(variable)] + picks
             else:
@@ -107,9 +105,8 @@ class Coding:
         numeric = columns[column[tuple(slice(len(axis.suffixes)) for axis in axes)]].ravel("F")
         matrix = None
         if any(axis.matrix is not None for axis in axes):
-            matrix = reduce(
-                np.kron, [np.eye(len(a.picks)) if a.matrix is None else a.matrix for a in reversed(axes)]
-            )
+            parts: list[Any] = [np.eye(len(a.picks)) if a.matrix is None else a.matrix for a in reversed(axes)]
+            matrix = reduce(np.kron, parts)
         return CodedTerm(term, slice(self.width, self.width + len(numeric)), axes, raw, matrix, numeric)
 
     def _find_anchors(self) -> None:
@@ -177,16 +174,11 @@ class Coding:
             for k in range(coded.span.start, coded.span.stop)
         }
         as_given = {k: plain[self.numeric[k]] for k in wanted if k not in in_cells and exponent is None}
-        found = {
-            k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype == np.float64
-        }
+        found = {k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype == np.float64}
         if others := [k for k in wanted if k not in found]:
             picks = Doubles((np.array(others)[:, None] == np.arange(len(self.numeric))) * 1.0)
             highs, lows = chunk.combine(self.on_raw(picks), exponent, halves=2)
-            found |= {
-                k: Doubles(hi, lo if lo.any() else None)
-                for k, hi, lo in zip(others, highs, lows, strict=True)
-            }
+            found |= {k: Doubles(hi, lo if lo.any() else None) for k, hi, lo in zip(others, highs, lows, strict=True)}
         return [found[k] for k in wanted]
 
     def on_raw(self, combinations: Doubles) -> Floats:
@@ -205,16 +197,14 @@ class Coding:
         names = self._names(label)
         repeated = {name for name, count in Counter(names).items() if count > 1}
         return tuple(
-            b if a in repeated else a
-            for a, b in zip(names, self._names(render) if repeated else names, strict=True)
+            b if a in repeated else a for a, b in zip(names, self._names(render) if repeated else names, strict=True)
         )
 
     def _names(self, spell: Callable[[Node], str]) -> list[str]:
         names = []
         for coded in self.terms:
             parts = [
-                [spell(v) + suffix for suffix in axis.suffixes]
-                for v, axis in zip(coded.term, coded.axes, strict=True)
+                [spell(v) + suffix for suffix in axis.suffixes] for v, axis in zip(coded.term, coded.axes, strict=True)
             ]
             names += [":".join(reversed(pieces)) or "Intercept" for pieces in product(*reversed(parts))]
         return names
@@ -225,9 +215,7 @@ def coding_of(design: Design, levels: Sequence[Levels]) -> Coding:
     if not levels:
         return _remembered(design, (), ())
     # By their names too, because the levels 1 and True are equal.
-    return _remembered(
-        design, tuple(levels), tuple(str(value) for each in levels for value in each.values[:2])
-    )
+    return _remembered(design, tuple(levels), tuple(str(value) for each in levels for value in each.values[:2]))
 
 
 @lru_cache(32)
@@ -254,16 +242,12 @@ def _factor_axis(variable: Node, values: Sequence[Hashable], full: bool, overrid
     given = settings(variable) if isinstance(variable, Call) else {}
     contrast = given.get("contrast", "contr.treatment")
     if contrast not in CONTRASTS or ("ref" in given and contrast != "contr.treatment"):
-        raise FormulaError(
-            f'In {render(variable)}, give either ref="level" or one of {", ".join(CONTRASTS)}.'
-        )
+        raise FormulaError(f'In {render(variable)}, give either ref="level" or one of {", ".join(CONTRASTS)}.')
     names = list(map(level_name, values))
     reference = level_name(given.get("ref", names[0]))
     if reference not in names:
         hint = suggestion(reference, names, "levels")
-        raise DataError(
-            f"In {render(variable)}, no row that is used has the level {quoted(reference)}. {hint}"
-        )
+        raise DataError(f"In {render(variable)}, no row that is used has the level {quoted(reference)}. {hint}")
     count, suffixes, contrast = len(names), [f"[{name}]" for name in names], override or contrast
     if full:
         return _Axis(range(count), suffixes)

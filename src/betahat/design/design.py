@@ -31,9 +31,7 @@ from betahat.sources.base import Batch, Column, Kind, Labels, Numbers
 #: A numeric column is a product of variables' columns.
 Product = tuple[tuple[Node, int], ...]
 
-_NOISE = {
-    dtype: (-input_error(dtype), 0.0, float(input_error(dtype) == SINGLE_PRECISION)) for dtype in tile.FORMATS
-}
+_NOISE = {dtype: (-input_error(dtype), 0.0, float(input_error(dtype) == SINGLE_PRECISION)) for dtype in tile.FORMATS}
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,7 @@ class Roles:
 
 def columns_used(formula: Formula, roles: Roles) -> tuple[str, ...]:
     variables = [variable for term in (*formula.terms, *formula.absorbed) for variable in term]
-    return tuple(
-        dict.fromkeys([*columns_in(*formula.responses, *variables, *formula.offsets), *roles.columns])
-    )
+    return tuple(dict.fromkeys([*columns_in(*formula.responses, *variables, *formula.offsets), *roles.columns]))
 
 
 def label(variable: Node) -> str:
@@ -90,9 +86,7 @@ class Design:
         self._lay_out()
 
     def _is_factor(self, variable: Node) -> bool:
-        return function_of(variable) == "C" or (
-            isinstance(variable, Name) and self.kinds[variable.text] == "label"
-        )
+        return function_of(variable) == "C" or (isinstance(variable, Name) and self.kinds[variable.text] == "label")
 
     def width_of(self, variable: Node) -> int:
         return self.bases[variable].width if isinstance(variable, Call) and variable in self.bases else 1
@@ -108,12 +102,8 @@ class Design:
         for term in self.formula.terms:
             numeric = [variable for variable in term if variable not in self.factors]
             if len(numbers) + math.prod(map(self.width_of, numeric)) > MAX_COLUMNS + 1:
-                raise LimitError(
-                    f"The model has more than {MAX_COLUMNS:,} columns, which is the limit. Use fewer."
-                )
-            products = product(
-                *([(variable, k) for k in range(self.width_of(variable))] for variable in numeric)
-            )
+                raise LimitError(f"The model has more than {MAX_COLUMNS:,} columns, which is the limit. Use fewer.")
+            products = product(*([(variable, k) for k in range(self.width_of(variable))] for variable in numeric))
             columns = self.term_columns[term] = [numbers.setdefault(each, len(numbers)) for each in products]
             blocks.setdefault(self.factors_of(term), {0: None}).update(dict.fromkeys(columns))
         self.products = list(numbers)[1:]
@@ -186,10 +176,10 @@ class Design:
             clear_absent(keep, batch[name])
         if responses and weighted and (self.roles.weights is not None or self.roles.freq is not None):
             weights, freq = self.weights(batch)
-            both = weights is not None and freq is not None
-            chunk.weights = feed(
-                Doubles(weights) * np.maximum(freq, 0) if both else freq if weights is None else weights
-            )
+            if weights is not None and freq is not None:
+                chunk.weights = feed(Doubles(weights) * np.maximum(freq, 0))
+            else:
+                chunk.weights = feed(np.asarray(freq if weights is None else weights))
         return chunk
 
     def offset(self, evaluator: Evaluator) -> Value:
@@ -258,7 +248,8 @@ class Design:
         if sum(widths.values()) > MAX_COLUMNS:
             widest = max(widths, key=widths.__getitem__)
             raise LimitError(
-                f"{quoted(':'.join(map(label, widest)))} needs at least {widths[widest]:,} columns, and a model may have "
+                f"{quoted(':'.join(map(label, widest)))} needs at least {widths[widest]:,} columns, and a model may "
+                "have "
                 f"{MAX_COLUMNS:,}. If it is an id, leave it out, or absorb it: y ~ x | id."
             )
 
@@ -269,16 +260,13 @@ def floats(batch: Batch, name: str) -> Floats:
     if not isinstance(column, Numbers):
         raise not_numeric(name, column)
     if column.ticks_per_day:
-        raise DataError(
-            f"Column {quoted(name)} holds dates or times, but plain numbers are needed. Convert it."
-        )
+        raise DataError(f"Column {quoted(name)} holds dates or times, but plain numbers are needed. Convert it.")
     values: Floats = np.asarray(column.values, np.float64)
     return values if column.missing is None else np.where(column.missing, np.nan, values)
 
 
 def clear_absent(keep: Mask, column: Column) -> None:
-    never = isinstance(column, Numbers) and column.missing is None and column.values.dtype.kind != "f"
-    if not never and (absent := column.absent()).any():
+    if column.may_be_absent and (absent := column.absent()).any():
         keep &= ~absent
 
 

@@ -61,9 +61,7 @@ class Evaluator:
             case Number():
                 whole = node.text.isdigit() and len(node.text) < 20
                 return [
-                    Value(Doubles.of_integers(np.array(int(node.text), np.uint64)))
-                    if whole
-                    else constant(node.value)
+                    Value(Doubles.of_integers(np.array(int(node.text), np.uint64))) if whole else constant(node.value)
                 ]
             case Negation(operand):
                 return [-self.value(operand)]
@@ -103,9 +101,7 @@ def _moment(text: str) -> Value:
     try:
         microseconds = np.array(text, "datetime64[us]").astype(np.int64)
     except ValueError:
-        raise FormulaError(
-            f"{quoted(text)} is not a date. Write it like '2024-03-01' or '2024-03-01 12:00'."
-        ) from None
+        raise FormulaError(f"{quoted(text)} is not a date. Write it like '2024-03-01' or '2024-03-01 12:00'.") from None
     return Value(Doubles.of_integers(microseconds) / 86_400e6)
 
 

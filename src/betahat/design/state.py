@@ -16,6 +16,7 @@ from betahat.design.screening import reasons
 from betahat.errors import DataError
 from betahat.formula.syntax import Call, render
 from betahat.kernels.double import Doubles
+from betahat.kernels.keys import ordered_bits
 from betahat.moments import Layout, Moments
 from betahat.solution import System, solve
 from betahat.sources.base import Batch, Source
@@ -37,9 +38,7 @@ def with_state(design: Design, source: Source) -> Design:
         state = _find(_Variable(design, source, call), basis) if None in basis.given else basis.given
         known = [float(number) for number in state if number is not None]
         if not basis.accepts(known):
-            raise DataError(
-                f"{render(call)} needs two different bounds, with its knots between them. Change them."
-            )
+            raise DataError(f"{render(call)} needs two different bounds, with its knots between them. Change them.")
         design = design.with_state({**design.state, render(call): known})
     return design
 
@@ -63,9 +62,7 @@ class _Variable:
             keep, freq = design.present(batch), design.weights(batch)[1]
             if not (defined := np.isfinite(values.hi) | ~keep).all():
                 reasons(design.only(argument), batch, defined)
-            return (
-                task(values, freq) if keep.all() else task(values[keep], None if freq is None else freq[keep])
-            )
+            return task(values, freq) if keep.all() else task(values[keep], None if freq is None else freq[keep])
 
         return self.source.reduce(design.names, on_batch, merge, design.batch_rows)
 
@@ -75,9 +72,7 @@ class _Variable:
             while len(powers) < degree:
                 powers.append(powers[-1] * powers[0])
             keep, weights = np.ones(len(values.hi), bool), None if freq is None else feed(freq)
-            return Chunk(Layout.dense(degree + 1), list(map(feed, powers)), keep, weights).moments(
-                shift=degree == 1
-            )
+            return Chunk(Layout.dense(degree + 1), list(map(feed, powers)), keep, weights).moments(shift=degree == 1)
 
         moments = self.reduce(task, Moments.__add__)
         if not moments.tally.used:
@@ -85,9 +80,7 @@ class _Variable:
         return moments
 
     def no_rows(self) -> DataError:
-        return DataError(
-            f"{render(self.call)} has no rows: each has a missing value or a zero weight. Check the data."
-        )
+        return DataError(f"{render(self.call)} has no rows: each has a missing value or a zero weight. Check the data.")
 
 
 def _find(variable: _Variable, basis: Basis) -> Sequence[float | None]:
@@ -104,21 +97,15 @@ def _find(variable: _Variable, basis: Basis) -> Sequence[float | None]:
     if basis.function != "poly" and basis.given[1] is not None:
         return centre, basis.given[1]
     if spread <= 2.0**-100 * abs(centre):
-        raise DataError(
-            f"{render(variable.call)} is undefined, because its values do not vary. Remove the term."
-        )
-    return (
-        _recurrence(variable, basis.degree, centre, spread) if basis.function == "poly" else (centre, spread)
-    )
+        raise DataError(f"{render(variable.call)} is undefined, because its values do not vary. Remove the term.")
+    return _recurrence(variable, basis.degree, centre, spread) if basis.function == "poly" else (centre, spread)
 
 
 def _recurrence(variable: _Variable, degree: int, centre: float, spread: float) -> list[float]:
     """Eliminating the powers of x leaves the monic orthogonal polynomials, and their squared lengths."""
     solution = solve(System.dense(variable.power_moments(degree, centre, spread), degree + 1))
     if not solution.pivots.all():
-        raise DataError(
-            f"{render(variable.call)} needs more than {degree} distinct values. Lower the degree."
-        )
+        raise DataError(f"{render(variable.call)} needs more than {degree} distinct values. Lower the degree.")
     second = np.append(0.0, np.diagonal(solution.rows.hi, -1))
     ratios = np.sqrt(solution.pivots[1:] / solution.pivots[:-1])
     return [*(centre - np.diff(second) * spread), math.sqrt(solution.pivots[0]), *(ratios * spread)]
@@ -128,7 +115,7 @@ def _knots(variable: _Variable, given: Sequence[float | None]) -> list[float | N
     """Quantiles as R's default defines them, among the values inside any bounds that were given."""
     low, high = given[0], given[-1]
     bounds = (-math.inf, math.inf) if low is None or high is None else (low, high)
-    histogram = _count(variable, _keys(np.array([bounds[0]])), _keys(np.array([bounds[1]])))
+    histogram = _count(variable, ordered_bits(np.array([bounds[0]])), ordered_bits(np.array([bounds[1]])))
     total = int(histogram.counts.sum())
     if not total:
         raise variable.no_rows()
@@ -144,16 +131,9 @@ def _knots(variable: _Variable, given: Sequence[float | None]) -> list[float | N
         ranks += np.cumsum(histogram.counts[chosen])[which] - ends[bins]
         starts = histogram.keys[chosen] << histogram.coarseness
         histogram = _count(variable, starts, starts + ((1 << histogram.coarseness) - 1))
-    below, above = np.split(_keys(histogram.keys[bins].view(np.float64)).view(np.float64), 2)
+    below, above = np.split(ordered_bits(histogram.keys[bins].view(np.float64)).view(np.float64), 2)
     quantiles = below + (above - below) * (positions % 1)
     return [float(found) if known is None else known for known, found in zip(given, quantiles, strict=True)]
-
-
-def _keys(values: Floats) -> Array:
-    """Integers in the order of the floats. The map is its own inverse."""
-    bits = values.view(np.int64)
-    keys: Array = bits ^ ((bits >> 63) & (2**63 - 1))
-    return keys
 
 
 @dataclass
@@ -175,9 +155,7 @@ class _Histogram:
         coarseness = max(self.coarseness, other.coarseness)
         keys = np.concatenate([part.keys >> coarseness - part.coarseness for part in (self, other)])
         order = np.argsort(keys, kind="stable")
-        return _Histogram(
-            keys[order], np.append(self.counts, other.counts)[order], self.most, coarseness
-        ).compacted()
+        return _Histogram(keys[order], np.append(self.counts, other.counts)[order], self.most, coarseness).compacted()
 
 
 def _count(variable: _Variable, starts: Array, stops: Array) -> _Histogram:
@@ -185,17 +163,16 @@ def _count(variable: _Variable, starts: Array, stops: Array) -> _Histogram:
     most = max(_BINS, 32 * len(starts))  # Enough for every range to be split, or the search would not end.
 
     def task(values: Doubles, freq: Floats | None) -> _Histogram:
-        keys = _keys(values.hi + 0.0)
+        keys = ordered_bits(values.hi + 0.0)
         if freq is None:
             keys, freq = np.sort(keys), np.ones(len(keys))
         else:
             order = np.argsort(keys)
             keys, freq = keys[order], freq[order]
         spans = [
-            slice(*ends)
-            for ends in zip(keys.searchsorted(starts), keys.searchsorted(stops, "right"), strict=True)
+            slice(*ends) for ends in zip(keys.searchsorted(starts), keys.searchsorted(stops, "right"), strict=True)
         ]
-        keys, freq = (np.concatenate([column[span] for span in spans]) for column in (keys, freq))
-        return _Histogram(keys, freq, most).compacted()
+        inside, counts = np.concatenate([keys[span] for span in spans]), np.concatenate([freq[span] for span in spans])
+        return _Histogram(inside, counts, most).compacted()
 
     return variable.reduce(task, _Histogram.__add__)

@@ -47,9 +47,7 @@ class Value:
 
     def __mul__(self, other: "Value") -> "Value":
         absolute = sum(a.absolute * b.size for a, b in ((self, other), (other, self)) if a.absolute)
-        return Value(
-            self.number * other.number, self.relative + other.relative, absolute, self.single or other.single
-        )
+        return Value(self.number * other.number, self.relative + other.relative, absolute, self.single or other.single)
 
     def __truediv__(self, other: "Value") -> "Value":
         number = self.number / other.number
@@ -102,12 +100,7 @@ def widened(column: Numbers) -> Value:
     """A column of the data, exactly; times become days."""
     values, missing, ticks_per_day = column.values, column.missing, column.ticks_per_day
     relative = input_error(values.dtype)
-    if (
-        not relative
-        and values.itemsize == 8
-        and len(values)
-        and max(int(values.max()), -int(values.min())) > 2**53
-    ):
+    if not relative and values.itemsize == 8 and len(values) and max(int(values.max()), -int(values.min())) > 2**53:
         number = Doubles.of_integers(values)
     else:
         number = Doubles(finite_or_nan(np.ascontiguousarray(values, np.float64)))
@@ -154,9 +147,7 @@ _FUNCTIONS: dict[str, tuple[_Function, _Function]] = {
 def apply(function: str, value: Value) -> Value:
     x, low = value.number.halves()
     if function == "abs":
-        return Value(
-            value.number.map(lambda half: half * np.sign(x)), value.relative, value.absolute, value.single
-        )
+        return Value(value.number.map(lambda half: half * np.sign(x)), value.relative, value.absolute, value.single)
     compute, slope = _FUNCTIONS[function]
     result = finite_or_nan(np.asarray(compute(x)))
     if low is not None:
@@ -184,7 +175,5 @@ _COMPARISONS: dict[str, Callable[[Floats, float], Array]] = {
 def compare(operator: str, left: Value, right: Value) -> Value:
     difference = (left.number - right.number).hi
     # A computed value is compared as it would be in float64, so that 0.1 * 5 == 0.5.
-    difference = np.where(
-        (left.number.hi == right.number.hi) & (np.abs(left.number.hi) < 2.0**53), 0.0, difference
-    )
+    difference = np.where((left.number.hi == right.number.hi) & (np.abs(left.number.hi) < 2.0**53), 0.0, difference)
     return Value(Doubles(np.where(np.isnan(difference), np.nan, _COMPARISONS[operator](difference, 0.0))))

@@ -43,9 +43,7 @@ _INSTEAD = {
 
 def _irrational(node: Node) -> BetahatError:
     remedy = _INSTEAD.get(str(function_of(node)), "Put its values in a column first, to use them as rounded")
-    return FormulaError(
-        f"{render(node)} has no rational value that exact=True can use. {remedy}, or leave exact= out."
-    )
+    return FormulaError(f"{render(node)} has no rational value that exact=True can use. {remedy}, or leave exact= out.")
 
 
 def _is_rational(design: Design, call: Call) -> bool:
@@ -69,9 +67,7 @@ def refuse_irrational(design: Design) -> None:
     if len(design.formula.responses) > 1:
         raise UsageError("exact=True fits one response, but there are several. Fit them one at a time.")
     if design.formula.absorbed:
-        raise UsageError(
-            "exact=True cannot absorb effects after |. Write them as factors, like y ~ x + C(firm)."
-        )
+        raise UsageError("exact=True cannot absorb effects after |. Write them as factors, like y ~ x + C(firm).")
     constants = Arithmetic(design, [], 1)
     for variable in (*design.formula.responses, *design.variables, *design.offsets):
         for part in walk(variable, _computed_operands):
@@ -110,8 +106,7 @@ class Arithmetic:
                 self._known[node] = self._compute(node)
             except ZeroDivisionError:
                 raise DataError(
-                    f"{render(node)} divides by exactly 0. Change the term, or leave out the rows where it "
-                    "does."
+                    f"{render(node)} divides by exactly 0. Change the term, or leave out the rows where it does."
                 ) from None
             for values in self._known[node]:
                 refuse_long_column(label(node), _bits(values))
@@ -166,9 +161,7 @@ class Arithmetic:
         if function == "poly":
             return [self._power(call, values, [k + 1] * self._length) for k in range(basis.width)]
         # A setting has been through float64, whose shortest numeral is the one that was written.
-        centre, divisor = (
-            None if each is None else rational(repr(each), "The formula") for each in basis.given
-        )
+        centre, divisor = (None if each is None else rational(repr(each), "The formula") for each in basis.given)
         if centre is None:
             freq, total = self.role(self._design.roles.freq), fmpq(0)
             for term in values * freq:
@@ -196,9 +189,7 @@ def refuse_long_column(name: str, bits: int) -> None:
         )
 
 
-def term_columns(
-    model: Model, arithmetic: Arithmetic, codes: Sequence[Array], coded: CodedTerm
-) -> list[Array]:
+def term_columns(model: Model, arithmetic: Arithmetic, codes: Sequence[Array], coded: CodedTerm) -> list[Array]:
     """The columns of one term, with the first variable changing fastest. `codes` are each factor's levels."""
     factors, parts = model.design.factors, []
     for variable, axis in zip(coded.term, coded.axes, strict=True):
@@ -206,11 +197,7 @@ def term_columns(
             number = factors.index(variable)
             levels = np.eye(len(model.moments.levels[number].values))[:, list(axis.picks)]
             contrasts = levels if axis.matrix is None else levels @ axis.matrix
-            parts.append(
-                [objects([fmpq(int(entry)) for entry in each])[codes[number]] for each in contrasts.T]
-            )
+            parts.append([objects([fmpq(int(entry)) for entry in each])[codes[number]] for each in contrasts.T])
         else:
             parts.append(arithmetic.columns(variable))
-    return [
-        reduce(operator.mul, each) if each else arithmetic.constant(1) for each in product(*reversed(parts))
-    ]
+    return [reduce(operator.mul, each) if each else arithmetic.constant(1) for each in product(*reversed(parts))]

@@ -80,9 +80,7 @@ def fit_exactly(request: Request) -> tuple[Model, Source, Rational]:
     name, observed = label(design.formula.responses[0]), arithmetic.value(design.formula.responses[0])
     offset = sum(map(arithmetic.value, design.offsets), arithmetic.constant(0))
     columns.append(Whole.of(name, observed - offset))
-    weights = Whole.of(
-        "the weights", arithmetic.role(design.roles.weights) * arithmetic.role(design.roles.freq)
-    )
+    weights = Whole.of("the weights", arithmetic.role(design.roles.weights) * arithmetic.role(design.roles.freq))
     bits = sum(2 * column.bits + weights.bits + count.bit_length() for column in columns)
     refuse_long_answer(count, len(columns), digits_in(bits))
 
@@ -92,10 +90,7 @@ def fit_exactly(request: Request) -> tuple[Model, Source, Rational]:
     resid = combination(exact.rows[-1], columns)
     fitted = combination([fmpq(1), fmpq(-1)], [Whole.of(name, observed), resid])
     answer = Rational(
-        tuple(
-            _fraction(-b) if pivot else None
-            for b, pivot in zip(exact.rows[-1][:-1], exact.pivots, strict=False)
-        ),
+        tuple(_fraction(-b) if pivot else None for b, pivot in zip(exact.rows[-1][:-1], exact.pivots, strict=False)),
         _fraction(rss),
         _fraction(1 - rss / total) if total else None,
         (_per_row(fitted, used), _per_row(resid, used)),

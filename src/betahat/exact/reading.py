@@ -89,9 +89,7 @@ def _given_columns(request: Request, design: Design) -> dict[str, Any]:
         tables = [(request.X, design.formula.arrays[0]), (request.y, design.names[:1])]
     for table, names in tables:
         if as_frame(table) is not None:
-            keys = getattr(table, "column_names", None) or getattr(
-                getattr(table, "dtype", None), "names", None
-            )
+            keys = getattr(table, "column_names", None) or getattr(getattr(table, "dtype", None), "names", None)
             keys = keys or (table if isinstance(table, Mapping) else table.columns)
             given.update((str(key), table[key]) for key in keys if str(key) in names)
         elif not design.formula.arrays or getattr(getattr(table, "dtype", None), "kind", "O") != "O":
@@ -113,9 +111,7 @@ def _beyond_floats(values: Any) -> list[Any] | None:
         cells = []
     else:
         cells = np.asarray(values, object).ravel().tolist()
-    beyond = (
-        isinstance(cell, Fraction | Decimal) or (type(cell) is int and abs(cell) > 2**53) for cell in cells
-    )
+    beyond = (isinstance(cell, Fraction | Decimal) or (type(cell) is int and abs(cell) > 2**53) for cell in cells)
     return cells if any(beyond) else None
 
 
@@ -157,10 +153,6 @@ class ExactSource(Source):
             return _held([rational(text, place) for text in column.levels.tolist()], column.codes)
         if isinstance(column, Numbers) and name in self._cells and not np.isinf(column.values).any():
             present, cells = ~column.absent(), self._cells[name][batch.start : batch.start + batch.length]
-            plain = (
-                cell.item() if isinstance(cell, np.generic) else cell for cell in objects(cells)[present]
-            )
-            return _held(
-                [rational(cell, place) for cell in plain], np.where(present, present.cumsum() - 1, -1)
-            )
+            plain = (cell.item() if isinstance(cell, np.generic) else cell for cell in objects(cells)[present])
+            return _held([rational(cell, place) for cell in plain], np.where(present, present.cumsum() - 1, -1))
         return column

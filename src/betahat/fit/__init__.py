@@ -14,9 +14,7 @@ class Fit(Diagnosis, Pictures, Presentation, Storage):
     """The result of `ols`. Its size depends on the number of coefficients, not of rows."""
 
     def __setattr__(self, name: str, value: object) -> None:
-        raise UnknownAttributeError(
-            f"A Fit cannot be changed, so {name!r} cannot be set. Keep it in a variable."
-        )
+        raise UnknownAttributeError(f"A Fit cannot be changed, so {name!r} cannot be set. Keep it in a variable.")
 
     if not TYPE_CHECKING:
 

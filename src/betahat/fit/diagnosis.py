@@ -114,9 +114,7 @@ class Diagnosis(Mathematics):
 
         return breusch_pagan(self.with_data(data), studentize)
 
-    def durbin_watson(
-        self, alternative: str = "greater", exact: bool | None = None, *, data: Any = None
-    ) -> "Result":
+    def durbin_watson(self, alternative: str = "greater", exact: bool | None = None, *, data: Any = None) -> "Result":
         """Whether the correlation of neighbouring errors is "greater" or "less" than 0, or "two-sided"."""
         from betahat.inference.serial import durbin_watson
 

@@ -31,9 +31,7 @@ class Mathematics(Estimates):
             if f"<{option}>" not in design.names and getattr(design.roles, option, None) not in design.names:
                 raise UsageError(f"{option}= is not an option that this model was fitted with. Leave it out.")
             if isinstance(arrays[option], str):
-                raise UsageError(
-                    f"{option}= takes an array here. Columns are found under the names that the fit used."
-                )
+                raise UsageError(f"{option}= takes an array here. Columns are found under the names that the fit used.")
         columns = {getattr(design.roles, option, f"<{option}>"): values for option, values in arrays.items()}
         return new_data(design, data, design.names, y=y, arrays=columns, progress=progress)
 
@@ -62,25 +60,19 @@ class Mathematics(Estimates):
         """
         predictor, source = prediction.prepare(self, new, interval, level, weights, offset)
         if isinstance(source, ClusterSource):
-            return source.mapped(
-                predictor.columns, predictor.values, predictor.outputs, rows_per_batch(self.model)
-            )
+            return source.mapped(predictor.columns, predictor.values, predictor.outputs, rows_per_batch(self.model))
         values = np.concatenate([table for table, _ in prediction.predictions(predictor, source)], axis=1)
         if interval is None:
             return values[0]
         pandas = self.origin.pandas or source.gives_pandas
-        return make_table(
-            dict(zip(predictor.outputs, values, strict=True)), pandas=pandas, index=source.index
-        )
+        return make_table(dict(zip(predictor.outputs, values, strict=True)), pandas=pandas, index=source.index)
 
     def effects(self) -> Any:
         """The absorbed effects as a table: factor, level, effect."""
         from betahat.absorb.within import AbsorbedModel
 
         if not isinstance(self.model, AbsorbedModel):
-            raise UsageError(
-                "This model has no absorbed factors. They follow a bar, like y ~ x | firm + year."
-            )
+            raise UsageError("This model has no absorbed factors. They follow a bar, like y ~ x | firm + year.")
         return self.table(self.model.effect_columns())
 
     def objective(self, b: Any) -> Any:

@@ -72,9 +72,7 @@ class Presentation(Mathematics):
 
         return derivation(self.with_data(data))
 
-    def calibrate(
-        self, y: Any, level: float = 0.95, weights: Any = None, *, data: Any = None
-    ) -> "Calibration":
+    def calibrate(self, y: Any, level: float = 0.95, weights: Any = None, *, data: Any = None) -> "Calibration":
         """The x at which this straight line gives y, with its inversion interval.
 
         y: one reading, or several replicate readings of the same sample.

@@ -63,6 +63,4 @@ def merge(fits: Iterable["Fit"]) -> "Fit":
     for fit in each:
         require_poolable(fit)
     require_alike(each)
-    return each[0]._with(
-        [fit.model.moments for fit in each[1:]], (note for fit in each for note in fit.origin.notes)
-    )
+    return each[0]._with([fit.model.moments for fit in each[1:]], (note for fit in each for note in fit.origin.notes))

@@ -49,11 +49,7 @@ def settings(call: Call) -> dict[str, Any]:
         *((_SPELLINGS.get(k, k), v) for k, v in call.keywords),
     ]
     named = dict(given)
-    if (
-        not 1 <= len(call.arguments) <= len(allowed) + 1
-        or len(named) < len(given)
-        or named.keys() - set(allowed)
-    ):
+    if not 1 <= len(call.arguments) <= len(allowed) + 1 or len(named) < len(given) or named.keys() - set(allowed):
         raise FormulaError(f"Cannot read {render(call)}: {call.function} takes {takes}.")
     return {key: _constant(value, call) for key, value in named.items()}
 
@@ -90,8 +86,6 @@ def measured_columns(*nodes: Node) -> list[str]:
     """The columns that are used other than as the whole argument of C()."""
 
     def inside(node: Node) -> tuple[Node, ...]:
-        return tuple(
-            part for part in operands(node) if not (function_of(node) == "C" and isinstance(part, Name))
-        )
+        return tuple(part for part in operands(node) if not (function_of(node) == "C" and isinstance(part, Name)))
 
     return columns_in(*nodes, inside=inside)

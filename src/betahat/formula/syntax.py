@@ -94,9 +94,7 @@ class _Parser:
         found = "it ends" if kind == "end" else f"{quoted(text)} stands at character {position + 1}"
         if text in ("`", '"', "'"):
             remedy = "Close the quotation."
-        raise FormulaError(
-            f"Cannot read {quoted(self._source)}: {found}, where {expected} should be. {remedy}".strip()
-        )
+        raise FormulaError(f"Cannot read {quoted(self._source)}: {found}, where {expected} should be. {remedy}".strip())
 
     def _take(self, *symbols: str) -> str | None:
         kind, text, _ = self._tokens[self._next]
@@ -107,17 +105,13 @@ class _Parser:
 
     def _close(self, symbol: str) -> None:
         if not self._take(symbol):
-            self._fail(
-                f"an operator or {symbol!r}", "" if self._tokens[self._next][0] == "end" else _BACKTICKS
-            )
+            self._fail(f"an operator or {symbol!r}", "" if self._tokens[self._next][0] == "end" else _BACKTICKS)
 
     def whole(self) -> Node:
         node = self._chain(0)
         if self._tokens[self._next][0] != "end":
             equals = self._tokens[self._next][1] == "="
-            self._fail(
-                "an operator", "A formula has ~ between its sides, like y ~ x." if equals else _BACKTICKS
-            )
+            self._fail("an operator", "A formula has ~ between its sides, like y ~ x." if equals else _BACKTICKS)
         return node
 
     def _chain(self, level: int) -> Node:
@@ -132,9 +126,7 @@ class _Parser:
     def _signed(self) -> Node:
         self._depth += 1
         if self._depth > MAX_FORMULA_DEPTH:
-            raise LimitError(
-                f"The formula nests more than {MAX_FORMULA_DEPTH} deep. Compute a column beforehand."
-            )
+            raise LimitError(f"The formula nests more than {MAX_FORMULA_DEPTH} deep. Compute a column beforehand.")
         if sign := self._take("-", "+"):
             node = Negation(self._signed()) if sign == "-" else self._signed()
         else:
@@ -237,7 +229,5 @@ def render(node: Node, binding: int = 0) -> str:
         case Chain(operands, operators):
             own = _PRECEDENCE[operators[0]]
             joints = ["", *(joint if joint == ":" else f" {joint} " for joint in operators)]
-            shown = "".join(
-                joint + render(part, own + 1) for joint, part in zip(joints, operands, strict=True)
-            )
+            shown = "".join(joint + render(part, own + 1) for joint, part in zip(joints, operands, strict=True))
     return shown if own >= binding else f"({shown})"

@@ -70,17 +70,13 @@ class Parsed:
 def read(text: str) -> Parsed:
     tree = parse(text)
     if not isinstance(tree, Chain) or tree.operators != ("~",):
-        raise FormulaError(
-            f"The formula {quoted(text)} needs one ~ with the response on its left, like y ~ x."
-        )
+        raise FormulaError(f"The formula {quoted(text)} needs one ~ with the response on its left, like y ~ x.")
     left, right = tree.operands
     absorbed = None
     if isinstance(right, Chain) and right.operators == ("|",):
         right, absorbed = right.operands
     if is_chain(left, "|") or is_chain(right, "|"):
-        raise FormulaError(
-            f"{quoted(text)} may have one |, before the absorbed factors, like y ~ x | firm + year."
-        )
+        raise FormulaError(f"{quoted(text)} may have one |, before the absorbed factors, like y ~ x | firm + year.")
     parts = [node for side in (left, right) for node in walk(side, operands)]
     for node in parts:
         if isinstance(node, Call) and not (node is left and node.function == "cbind"):
@@ -100,12 +96,7 @@ def render_right(formula: Formula) -> str:
 def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
     """A column called post-pre, written without backticks, could also be post less pre."""
     for name in names:
-        if (
-            name in text
-            and not PLAIN_NAME.fullmatch(name)
-            and PLAIN_NAME.search(name)
-            and name == name.strip()
-        ):
+        if name in text and not PLAIN_NAME.fullmatch(name) and PLAIN_NAME.search(name) and name == name.strip():
             bare = re.sub(_QUOTED, "``", text)
             if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
                 raise FormulaError(
@@ -133,14 +124,13 @@ def expand(parsed: Parsed, dot: tuple[str, ...]) -> Formula:
                 or (function_of(part) == "C" and len(children(part)) == 1)
             ):
                 raise FormulaError(
-                    f"{render(part)} cannot be absorbed. After the |, name columns and their combinations, like firm + region:year."
+                    f"{render(part)} cannot be absorbed. After the |, name columns and their combinations, like "
+                    "firm + region:year."
                 )
         effects = _Algebra(())
         absorbed = effects.ordered(effects.total(parsed.absorbed))
         if not algebra.intercept:
-            raise FormulaError(
-                "Absorbed factors hold the intercept, so it cannot be removed. Leave out the 0 or -1."
-            )
+            raise FormulaError("Absorbed factors hold the intercept, so it cannot be removed. Leave out the 0 or -1.")
     if not terms and not algebra.intercept:
         raise FormulaError(f"{quoted(parsed.text)} leaves nothing to fit. Add a term, or 1 for the mean.")
     terms = [(), *terms] if algebra.intercept else terms
@@ -266,6 +256,4 @@ class _Algebra:
     def _charge(self, work: int, count: int) -> None:
         self._work += work
         if count > MAX_COLUMNS or self._work > 100 * MAX_COLUMNS:
-            raise LimitError(
-                f"The formula expands to more than {MAX_COLUMNS:,} terms. Use fewer, or cross fewer."
-            )
+            raise LimitError(f"The formula expands to more than {MAX_COLUMNS:,} terms. Use fewer, or cross fewer.")

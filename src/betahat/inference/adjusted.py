@@ -113,6 +113,4 @@ def _cross_products(names: tuple[str, ...], doubled: bool, rows: Rows) -> GroupS
     order = np.argsort(groups.codes, kind="stable")
     starts = np.searchsorted(groups.codes[order], np.arange(groups.size))
     counted, columns = rows.counted(columns).take(order, 1), columns.take(order, 1)
-    return groups.holding(
-        np.vstack([np.add.reduceat(counted[k] * columns[k:], starts, 1) for k in range(side)])
-    )
+    return groups.holding(np.vstack([np.add.reduceat(counted[k] * columns[k:], starts, 1) for k in range(side)]))

@@ -112,12 +112,8 @@ def compare(small: Estimates, big: Estimates, *, data: Any = None) -> Result:
     fits: Any = small, big
     if not all(isinstance(fit, Estimates) for fit in fits):
         raise UsageError("compare() takes two results of ols(), the smaller model first.")
-    if small.response != big.response and not (
-        small.model.design.formula.arrays or big.model.design.formula.arrays
-    ):
-        raise UsageError(
-            f"The responses differ: {small.response} and {big.response}. Fit both to the same one."
-        )
+    if small.response != big.response and not (small.model.design.formula.arrays or big.model.design.formula.arrays):
+        raise UsageError(f"The responses differ: {small.response} and {big.response}. Fit both to the same one.")
     if small.nobs != big.nobs:
         raise _different_rows(f"{small.nobs:,} and {big.nobs:,}")
     df = (small.df_resid - big.df_resid, big.df_resid)
@@ -172,14 +168,11 @@ def _profile(probe: Floats, rows: Rows) -> Floats:
 def _require_nested(small: Estimates, big: Estimates) -> None:
     """If a random combination of the small model's columns lies among the big one's, then all do."""
     for fit in small, big:
-        refuse_absorbed(
-            fit.model, "compare() beyond adding terms", "the nesting of the effects is not checked"
-        )
+        refuse_absorbed(fit.model, "compare() beyond adding terms", "the nesting of the effects is not checked")
         fit.rows().require_local("compare() beyond adding terms")
     generator = np.random.default_rng(0)
     (weights, resid, probe), (big_weights, big_resid, _) = (
-        per_row(fit.model, fit.rows(), partial(_profile, generator.uniform(1, 2, fit.rank)))
-        for fit in (small, big)
+        per_row(fit.model, fit.rows(), partial(_profile, generator.uniform(1, 2, fit.rank))) for fit in (small, big)
     )
     if weights.shape != big_weights.shape or not np.allclose(weights, big_weights, 1e-12, 0):
         raise _different_rows("though as many of them")
@@ -205,9 +198,7 @@ def lack_of_fit(fit: Estimates) -> Result:
         return undefined(name, EXACT_FIT)
     if not names:
         return undefined(name, "The model has no predictors.")
-    weights, totals = (
-        reduce_rows(model, fit.rows(), partial(_replicates, names), Pile.__add__).total().values.T
-    )
+    weights, totals = reduce_rows(model, fit.rows(), partial(_replicates, names), Pile.__add__).total().values.T
     df = (len(weights) - model.rank, model.nobs - len(weights))
     if df[0] <= 0:
         return undefined(name, "The model already has a free mean for each distinct row of predictors.", df)
@@ -215,9 +206,7 @@ def lack_of_fit(fit: Estimates) -> Result:
         return undefined(name, "No row of predictors repeats, so there is no pure error. Use reset().", df)
     share = float(np.sum(totals**2 / weights) / model.solution.rss.hi)
     if share > 1 - 1e-13:
-        return undefined(
-            name, "Rows with equal predictors have equal responses, so there is no pure error.", df
-        )
+        return undefined(name, "Rows with equal predictors have equal responses, so there is no pure error.", df)
     return f_result(name, share / (1 - share) * df[1] / df[0], df)
 
 

@@ -29,9 +29,7 @@ _MULTIPLIERS = {
 _WEBB_BELOW = 12
 
 
-def wild_bootstrap(
-    fit: Estimates, hypothesis: Any, q: Any, draws: int, seed: int, weights: str | None
-) -> Result:
+def wild_bootstrap(fit: Estimates, hypothesis: Any, q: Any, draws: int, seed: int, weights: str | None) -> Result:
     model, spec = fit.model, fit.covariance.spec
     require_choice("weights", weights, (None, *_MULTIPLIERS))
     if not (is_count(draws, 1) and is_count(seed, 0)):
@@ -51,8 +49,8 @@ def wild_bootstrap(
     task = partial(_cluster_sums, spec.columns, direction)
     if model.absorbed and model.counted_parameters(fit.rows(), spec.columns) > model.rank + 1:
         refuse_absorbed(model, "The wild bootstrap", "some are not nested in the clusters")
-    total = reduce_rows(model, fit.rows(), task, Pile.__add__, spec.columns).total()
-    (keys,), sums = total.keys.columns, total.values.T
+    by_cluster = reduce_rows(model, fit.rows(), task, Pile.__add__, spec.columns).total()
+    (keys,), sums = by_cluster.keys.columns, by_cluster.values.T
     # In order of their keys, so that a seed means the same however the rows are ordered or split.
     scores, pulls = np.split(sums[:, np.argsort(keys.astype(str) if keys.dtype == object else keys)], 2)
     clusters = len(keys)

@@ -47,13 +47,7 @@ def model_columns(rows: Rows, columns: Sequence[int]) -> Floats:
 def _slope_term(fit: Estimates) -> CodedTerm:
     design = fit.model.design
     slopes = [each for each in fit.model.coding.terms if each.term]
-    if (
-        len(slopes) != 1
-        or len(slopes[0].numeric) != 1
-        or design.factors
-        or design.offsets
-        or design.formula.absorbed
-    ):
+    if len(slopes) != 1 or len(slopes[0].numeric) != 1 or design.factors or design.offsets or design.formula.absorbed:
         raise UsageError(
             f"calibrate needs a straight line in one numeric term, but the model is {quoted(fit.formula)}. "
             "Fit y ~ x or y ~ 0 + x, without offsets."
@@ -64,9 +58,7 @@ def _slope_term(fit: Estimates) -> CodedTerm:
             "Calibrate with standards that differ and that give different readings."
         )
     if fit.df_resid <= 0:
-        raise UsageError(
-            "The standards leave no residual degrees of freedom, so there is no interval. Add some."
-        )
+        raise UsageError("The standards leave no residual degrees of freedom, so there is no interval. Add some.")
     return slopes[0]
 
 
@@ -76,9 +68,7 @@ def _finite_numbers(values: Any, title: str) -> Floats:
     except (TypeError, ValueError, OverflowError):
         numbers = np.empty(0)
     if numbers.ndim != 1 or not numbers.size or not np.isfinite(numbers).all():
-        raise UsageError(
-            f"{title} must be one finite number, or a list with one for each reading of the sample."
-        )
+        raise UsageError(f"{title} must be one finite number, or a list with one for each reading of the sample.")
     return numbers
 
 
@@ -90,9 +80,7 @@ def _weights(fit: Estimates, given: Any, count: int) -> Floats:
         )
     weights = _finite_numbers(1.0 if given is None else given, "weights")
     if len(weights) not in (1, count) or (weights <= 0).any():
-        raise UsageError(
-            f"weights must be above 0. Give one number, or one for each of the {count:,} readings."
-        )
+        raise UsageError(f"weights must be above 0. Give one number, or one for each of the {count:,} readings.")
     return np.broadcast_to(weights, count)
 
 
@@ -153,22 +141,17 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration
     if not enclosed:
         gap = f" Only values between {edges[0]:.6g} and {edges[1]:.6g} are ruled out." if edges else ""
         cautions.append(
-            f"The {100 * level:g}% interval is unbounded, because the slope cannot be told from 0 at that "
-            f"level.{gap}"
+            f"The {100 * level:g}% interval is unbounded, because the slope cannot be told from 0 at that level.{gap}"
         )
     if span and outside:
-        cautions.append(
-            f"{term.name} = {x:.6g} is outside the calibrated range, {span[0]:.6g} to {span[1]:.6g}."
-        )
+        cautions.append(f"{term.name} = {x:.6g} is outside the calibrated range, {span[0]:.6g} to {span[1]:.6g}.")
     if _scatter_is_unlikely(fit, readings - reading, weights):
         cautions.append(
             "The readings differ far more than the standards do about the line. They were averaged as "
             "replicates of one sample; for different samples, call calibrate once for each."
         )
     if span is None:
-        remarks.append(
-            "The calibrated range was not checked, as the fit has no rows. Supply them with data=."
-        )
+        remarks.append("The calibrated range was not checked, as the fit has no rows. Supply them with data=.")
     if not all(isinstance(part, Name) for part in (*term.term, *fit.model.design.formula.responses)):
         remarks.append(f"The reading is taken as a value of {fit.response}, and x is a value of {term.name}.")
     for caution in cautions:

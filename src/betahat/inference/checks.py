@@ -77,9 +77,7 @@ def checks(fit: Estimates) -> list[Check]:
             "constant variance",
             _unless_refused("Breusch-Pagan", specification.breusch_pagan, fit),
             "the variance changes with the predictors",
-            'Use vcov="HC3", or weights.'
-            if fit.covariance.classical
-            else "The fit's standard errors allow for that.",
+            'Use vcov="HC3", or weights.' if fit.covariance.classical else "The fit's standard errors allow for that.",
         ),
         _in_order("Durbin-Watson", lambda each: serial.durbin_watson(each, "two-sided"), fit),
         _in_order("Breusch-Godfrey", serial.breusch_godfrey, fit),
@@ -103,9 +101,7 @@ def check_columns(fit: Estimates) -> dict[str, Any]:
     """test, statistic, df, p, meaning; then the assumption, and the denominator's df for an F."""
     found = checks(fit)
     results = [check.result for check in found]
-    df = np.array(
-        [each.df if isinstance(each.df, tuple) else (each.df, None) for each in results], np.float64
-    )
+    df = np.array([each.df if isinstance(each.df, tuple) else (each.df, None) for each in results], np.float64)
     return {
         "test": [each.name for each in results],
         "statistic": np.array([each.statistic for each in results]),

@@ -40,9 +40,7 @@ def clustered(model: Model, source: Source, spec: Cluster) -> Covariance:
         )
         scores = [each.total().values.T for each in sums]
     counts = [each.shape[1] for each in scores[:ways]]
-    parameters = (
-        parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
-    )
+    parameters = parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
     terms = [
         cluster_factor("CR1", min(counts) if spec.scale == "min" else each.shape[1], model.nobs, parameters)
         * cross(each, each)
@@ -102,9 +100,7 @@ def _in_float64(model: Model, source: Source, subsets: Sequence[Sequence[str]]) 
     verify(model, np.array([whole.length, np.count_nonzero(totals.keep), totals.squares]))
     scores = []
     for (codes, count), table in zip(cells, totals.tables, strict=True):
-        used = (
-            slice(None) if tally.used == tally.rows else np.bincount(codes[totals.keep], minlength=count) > 0
-        )
+        used = slice(None) if tally.used == tally.rows else np.bincount(codes[totals.keep], minlength=count) > 0
         scores.append(mixed(whitener, table[used, : len(residual)].T))
     return scores
 

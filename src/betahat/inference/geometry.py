@@ -1,5 +1,6 @@
 """The mathematics of least squares, as things to call: the objective, the projection and every minimiser."""
 
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,9 +34,7 @@ def numeric(values: Any, title: str, length: int, each: str, *, axis: int = -1) 
     except (TypeError, ValueError):
         raise UsageError(f"{title} must hold only numbers, one for each {each}.") from None
     if array.ndim not in (1, 2) or array.shape[axis] != length:
-        raise UsageError(
-            f"{title} has shape {array.shape}, but needs {length:,} entries: one for each {each}."
-        )
+        raise UsageError(f"{title} has shape {array.shape}, but needs {length:,} entries: one for each {each}.")
     return array
 
 
@@ -106,12 +105,10 @@ def project(fit: Estimates, v: Any) -> Floats:
         part = rows.counted(rows.weighted(vectors[:, rows.batch.start :][:, : rows.batch.length]))
         if not np.isfinite(part).all():
             bad = np.flatnonzero(~np.isfinite(part).all(0))
-            raise UsageError(
-                f"v is missing or infinite in {rows.batch.where(bad)}, which the fit uses. Fill it in."
-            )
+            raise UsageError(f"v is missing or infinite in {rows.batch.where(bad)}, which the fit uses. Fill it in.")
         return part @ rows.q.T
 
-    inside = reduce_rows(model, source, coordinates, np.add)
+    inside = reduce_rows(model, source, coordinates, add)
     projected = per_row(model, source, lambda rows: np.where(rows.estimable, inside @ rows.whitened, np.nan))
     return projected.T if given.ndim == 2 else projected[0]
 

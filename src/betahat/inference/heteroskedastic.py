@@ -28,9 +28,7 @@ class _Meat:
     places: list[str]
 
     def __add__(self, other: "_Meat") -> "_Meat":
-        return _Meat(
-            self.matrix + other.matrix, np.vstack([self.blind, other.blind]), self.places + other.places
-        )
+        return _Meat(self.matrix + other.matrix, np.vstack([self.blind, other.blind]), self.places + other.places)
 
 
 def heteroskedastic(model: Model, source: Source, kind: str) -> Covariance:
@@ -62,9 +60,7 @@ def _from_rows(kind: str, largest_hat: float | None, rows: Rows) -> _Meat:
         roots = rows.pearson * np.sqrt(rows.counted(factor))
         roots[alone] = 0.0
         scores = rows.q * roots
-        return _Meat(
-            cross(scores, scores), rows.q[:, alone].T, [rows.batch.where(alone)] if len(alone) else []
-        )
+        return _Meat(cross(scores, scores), rows.q[:, alone].T, [rows.batch.where(alone)] if len(alone) else [])
 
 
 def _moments_suffice(model: Model) -> bool:

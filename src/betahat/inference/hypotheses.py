@@ -105,6 +105,4 @@ def _refuse_redundant(matrix: Floats) -> None:
         balanced = balanced / np.abs(balanced).max(0)
         if np.linalg.matrix_rank(balanced / np.abs(balanced).max(1)[:, None]) == len(matrix):
             return
-    raise UsageError(
-        "The restrictions repeat or contradict each other. Leave out those that the others decide."
-    )
+    raise UsageError("The restrictions repeat or contradict each other. Leave out those that the others decide.")

@@ -48,9 +48,7 @@ def _measures(units: Floats, rows: Rows) -> Floats:
 def influence_columns(fit: Estimates) -> dict[str, Floats]:
     """One entry for each input row; NaN where it was not used."""
     names = [*_MEASURES, *(f"dfbetas[{name}]" for name in fit.names)]
-    refuse_to_hold(
-        len(names) * fit.model.moments.tally.rows, "The influence table", "Use outlier_test() or press()."
-    )
+    refuse_to_hold(len(names) * fit.model.moments.tally.rows, "The influence table", "Use outlier_test() or press().")
     units = fit.directions / np.linalg.norm(fit.directions, axis=1)[:, None]
     return dict(zip(names, per_row(fit.model, fit.rows(), partial(_measures, units)), strict=True))
 

@@ -47,9 +47,7 @@ def _tokens(fit: Estimates, text: str) -> Iterator[str]:
             at += 1
             continue
         pieces = (text[at : at + size] for size in lengths)
-        name = next(
-            (piece for piece in pieces if piece in names and _ENDS.match(text, at + len(piece))), None
-        )
+        name = next((piece for piece in pieces if piece in names and _ENDS.match(text, at + len(piece))), None)
         number, ticked = _NUMBER.match(text, at), _BACKTICKED.match(text, at)
         word = text[at : _end_of_word(text, at)]
         if name is not None:

@@ -22,9 +22,7 @@ from betahat.sources.selection import taken
 def check_series(design: Design, source: Source, spec: HAC) -> None:
     source.require_local("Newey-West")
     if design.roles.freq is not None:
-        raise UsageError(
-            "Newey-West needs each row's place in time, which freq= does not give. Repeat the rows."
-        )
+        raise UsageError("Newey-West needs each row's place in time, which freq= does not give. Repeat the rows.")
     if spec.time is not None and source.kinds([spec.time]) == ("label",):
         raise DataError(
             f"The time {quoted(spec.time)} holds text or categories, whose order may not be that of time. "
@@ -51,9 +49,7 @@ def newey_west(model: Model, source: Source, spec: HAC) -> Covariance:
 
 def _lags(spec: HAC, longest: int) -> int:
     if spec.lags is not None and spec.lags >= longest:
-        raise UsageError(
-            f"lags={spec.lags} is too many for a series of {counted(longest, 'row')}. Use fewer."
-        )
+        raise UsageError(f"lags={spec.lags} is too many for a series of {counted(longest, 'row')}. Use fewer.")
     return int(default_lags(longest)) if spec.lags is None else spec.lags
 
 
@@ -142,9 +138,7 @@ def _sorted_scores(model: Model, source: Source, spec: HAC) -> tuple[Floats, Arr
 
 def in_series(spec: HAC, keys: list[Array], groups: Array) -> tuple[Array, Array]:
     """The order of the rows by series and time, and their series in that order. `keys` are times, then panels."""
-    panels = (
-        groups if spec.panel is None else numbered(groups.astype(np.int64) << 32 | numbered(keys[-1])[0])[0]
-    )
+    panels = groups if spec.panel is None else numbered(groups.astype(np.int64) << 32 | numbered(keys[-1])[0])[0]
     order = np.lexsort([panels] if spec.time is None else [keys[0], panels])
     panels = panels[order]
     if spec.time is not None:

@@ -8,13 +8,13 @@ import numpy as np
 
 from betahat.arrays import Array, Floats
 from betahat.binding import column_for, new_data
-from betahat.design.coding import level_name
 from betahat.design.design import floats, label
 from betahat.design.screening import reasons
 from betahat.distributions import t_critical
 from betahat.errors import DataError, UsageError, counted, listing, quoted, require_choice, warn
 from betahat.estimates import Estimates
 from betahat.model import refuse_absorbed
+from betahat.moments import level_name
 from betahat.rows import Rows, rows_per_batch
 from betahat.sources.base import Batch, Source, plain_values
 
@@ -47,7 +47,8 @@ class Predictor:
         for factor, level, where in rows.chunk.unseen:
             known = listing([quoted(level_name(value)) for value in model.moments.levels[factor].values], 12)
             raise DataError(
-                f"{label(model.design.factors[factor])} has the level {quoted(level_name(level))} in {batch.where(where)}, "
+                f"{label(model.design.factors[factor])} has the level {quoted(level_name(level))} in "
+                f"{batch.where(where)}, "
                 f"which the fit has not seen. Its levels are {known}. Correct the level, or leave those rows out."
             )
         fitted = rows.fitted
@@ -71,15 +72,9 @@ class Predictor:
         se[np.isnan(fitted)] = np.nan
         spread = se
         if self.interval == "prediction":
-            weights = (
-                floats(rows.batch, self.weights)
-                if isinstance(self.weights, str)
-                else np.array([self.weights])
-            )
+            weights = floats(rows.batch, self.weights) if isinstance(self.weights, str) else np.array([self.weights])
             if (negative := weights < 0).any():
-                raise DataError(
-                    f"The weight is negative in {rows.batch.where(np.flatnonzero(negative))}. Correct it."
-                )
+                raise DataError(f"The weight is negative in {rows.batch.where(np.flatnonzero(negative))}. Correct it.")
             with np.errstate(divide="ignore", invalid="ignore"):
                 spread = np.hypot(se, self.fit.sigma / np.sqrt(weights))
         margin = t_critical(self.level, covariance.degrees(directions)) * spread
@@ -99,14 +94,10 @@ def prepare(
     require_choice("interval", interval, (None, "confidence", "prediction"))
     design, arrays = fit.model.design, {}
     if interval:
-        refuse_absorbed(
-            fit.model, "An interval for a prediction", "the errors of the effects are not computed"
-        )
+        refuse_absorbed(fit.model, "An interval for a prediction", "the errors of the effects are not computed")
     if offset is not None:
         if design.roles.offset is None or isinstance(offset, str):
-            raise UsageError(
-                "offset= takes an array, for a model that was fitted with offset=. Leave it out here."
-            )
+            raise UsageError("offset= takes an array, for a model that was fitted with offset=. Leave it out here.")
         arrays[design.roles.offset] = offset
     chosen: str | float = 1.0
     if interval == "prediction" and weights is not None:
@@ -118,9 +109,7 @@ def prepare(
     elif interval == "prediction" and design.roles.weights is not None:
         chosen = design.roles.weights
     optional = [chosen] if isinstance(chosen, str) else []
-    source = new_data(
-        design, new, design.predictors, arrays=arrays, optional=[*optional, *keep], progress=progress
-    )
+    source = new_data(design, new, design.predictors, arrays=arrays, optional=[*optional, *keep], progress=progress)
     if weights is None and optional and chosen not in source.names:
         raise UsageError(
             "A prediction interval from a weighted fit depends on the new rows' weights. Give weights="

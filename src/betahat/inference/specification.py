@@ -97,9 +97,7 @@ def reset(fit: Estimates, powers: Any = (2, 3)) -> Result:
     combination = -model.solution.rows[-1:]
     combination.hi[0, -1] = 0.0
     if centred:
-        combination[0, intercept] = (
-            combination[0, intercept] - sums[0, -1] / sums[0, 0] - model.moments.shift[-1]
-        )
+        combination[0, intercept] = combination[0, intercept] - sums[0, -1] / sums[0, 0] - model.moments.shift[-1]
     task = partial(_with_powers, combination * math.sqrt(sums.hi[0, 0] / explained), powers)
     moments = reduce_rows(model, fit.rows(), task, Moments.__add__)
     return added_columns_f(name, fit, auxiliary(moments, constant=False))
@@ -127,11 +125,7 @@ def breusch_pagan(fit: Estimates, studentize: bool = True) -> Result:
 def _shape_undefined(name: str, fit: Estimates) -> Result | None:
     if not has_error(fit.model):
         return undefined(name, EXACT_FIT)
-    return (
-        undefined(name, "There are too few residuals to show a shape.")
-        if fit.df_resid < 2 or fit.nobs < 3
-        else None
-    )
+    return undefined(name, "There are too few residuals to show a shape.") if fit.df_resid < 2 or fit.nobs < 3 else None
 
 
 def _repeated(rows: Rows) -> Floats:
@@ -141,9 +135,7 @@ def _repeated(rows: Rows) -> Floats:
 def shapiro_wilk(fit: Estimates) -> Result:
     name = "Shapiro-Wilk"
     if fit.nobs > MAX_SHAPIRO_ROWS:
-        raise LimitError(
-            f"Shapiro-Wilk takes up to {MAX_SHAPIRO_ROWS:,} rows, not {fit.nobs:,}. Use jarque_bera()."
-        )
+        raise LimitError(f"Shapiro-Wilk takes up to {MAX_SHAPIRO_ROWS:,} rows, not {fit.nobs:,}. Use jarque_bera().")
     if refusal := _shape_undefined(name, fit):
         return refusal
     residuals = reduce_rows(fit.model, fit.rows(), _repeated, np.append)

@@ -29,9 +29,7 @@ __all__ = ["HAC", "Cluster", "columns_of", "covariance_of", "prepared", "with_co
 def prepared(spec: Any, arrays: dict[str, Any]) -> Any:
     """The spec with a column's name in place of each array, which is put in `arrays`."""
     if isinstance(spec, Cluster):
-        names = [
-            column_for(f"cluster{k + 1 if k else ''}", each, arrays) for k, each in enumerate(spec.columns)
-        ]
+        names = [column_for(f"cluster{k + 1 if k else ''}", each, arrays) for k, each in enumerate(spec.columns)]
         return Cluster(*names, kind=spec.kind, scale=spec.scale, nested=spec.nested)
     if isinstance(spec, HAC):
         time, panel = column_for("time", spec.time, arrays), column_for("panel", spec.panel, arrays)
@@ -90,9 +88,7 @@ def _finished(model: Model, covariance: Covariance) -> Covariance:
             cause = f", as it must be with only {covariance.df + 1:,} clusters" * (
                 isinstance(covariance.spec, Cluster) and covariance.df < len(tested)
             )
-            notes.append(
-                f"The overall F is undefined: the covariance that it needs is not of full rank{cause}."
-            )
+            notes.append(f"The overall F is undefined: the covariance that it needs is not of full rank{cause}.")
     return replace(covariance, notes=tuple(notes))
 
 
@@ -102,8 +98,7 @@ def _undefined_errors(fit: Estimates) -> list[str]:
     blind = covariance.is_blind(directions)
     reasons = {
         "depends on that part of the fit": blind,
-        "comes out negative, as a multi-way sum can; cluster in one way instead": ~blind
-        & (variances <= -rounding),
+        "comes out negative, as a multi-way sum can; cluster in one way instead": ~blind & (variances <= -rounding),
         "is zero to within rounding, because the residuals that bear on it cancel": ~blind
         & (np.abs(variances) < rounding),
     }
@@ -115,25 +110,19 @@ def _undefined_errors(fit: Estimates) -> list[str]:
     ]
 
 
-def with_covariance(
-    fit: Estimates, spec: Any, arrays: dict[str, Any]
-) -> tuple[Model, Covariance, Source | None]:
+def with_covariance(fit: Estimates, spec: Any, arrays: dict[str, Any]) -> tuple[Model, Covariance, Source | None]:
     """What fitting with this prepared spec from the start would have given."""
     model, design = fit.model, fit.model.design
     old, new = columns_of(fit.covariance.spec)[0], columns_of(spec)[0]
     regained = any(f"missing {name}" in fit.dropped for name in old if name in arrays or name not in new)
     if spec == "iid" and not regained:
         return model, classical(model), fit.source
-    source = fit.rows().with_categories(
-        [name for name in columns_of(spec)[1] if name not in (*design.names, *arrays)]
-    )
+    source = fit.rows().with_categories([name for name in columns_of(spec)[1] if name not in (*design.names, *arrays)])
     if arrays:
         source = JoinedSource(source, arrays)
         source.names, source.threads = list(dict.fromkeys(source.names)), fit.rows().threads
     source.require(new)
-    roles = replace(
-        design.roles, required=(*(name for name in design.roles.required if name not in old), *new)
-    )
+    roles = replace(design.roles, required=(*(name for name in design.roles.required if name not in old), *new))
     if roles != design.roles:
         design = design.with_roles(roles, source.kinds(columns_used(design.formula, roles)))
     if regained or (new and source.reduce(new, partial(_any_missing, new), or_, design.batch_rows)):

@@ -30,9 +30,15 @@ def workspace_size(width: int, rows: int) -> int:
 
 
 @kernel(
-    array("int64"), array("float64", 2), array("boolean"), array("int64"), *[array("float64", 3)] * 2,
-    array("float64"), int, float,
-)  # fmt: skip
+    array("int64"),
+    array("float64", 2),
+    array("boolean"),
+    array("int64"),
+    *[array("float64", 3)] * 2,
+    array("float64"),
+    int,
+    float,
+)
 def combine_columns(
     descriptors: Integers,
     records: Floats,
@@ -56,9 +62,7 @@ def combine_columns(
     totals, looked_up = tile + pitch * width, tile + pitch * (width + 1)
     for first in range(0, length, rows):
         count = min(rows, length - first)
-        fill(
-            (tile, pitch, gap, width, 0), address(descriptors), address(records), address(keep), first, count
-        )
+        fill((tile, pitch, gap, width, 0), address(descriptors), address(records), address(keep), first, count)
         for k in range(outputs):
             for r in range(0, 8 * count, STEP):
                 store_double(totals + r, gap, double(splat(0.0), splat(0.0)))

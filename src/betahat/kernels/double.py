@@ -1,5 +1,6 @@
 """Arrays of double-doubles, with NumPy's indexing and broadcasting."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -27,9 +28,7 @@ def _next_lanes(start: int, size: int, r: int, spare: int) -> Any:
 
 
 @kernel(int, *[array("float64")] * 5, int)
-def _elementwise(
-    operation: int, ah: Floats, al: Floats, bh: Floats, bl: Floats, out: Floats, size: int
-) -> None:
+def _elementwise(operation: int, ah: Floats, al: Floats, bh: Floats, bl: Floats, out: Floats, size: int) -> None:
     """Operands have `size` entries or one. `out` has a vector to spare after each half."""
     highs = address(out)
     lows = highs + 8 * size + STEP
@@ -45,6 +44,12 @@ def _elementwise(
             result = a + (b if operation == _ADD else -b)
         store(highs + 8 * r, high(result))
         store(lows + 8 * r, low(result))
+
+
+def _flat(half: Floats | None, shape: tuple[int, ...]) -> Floats:
+    if half is None:
+        return _ZERO
+    return (half if half.size == 1 or half.shape == shape else np.broadcast_to(half, shape)).ravel()
 
 
 class Doubles:
@@ -99,13 +104,8 @@ class Doubles:
     def _apply(self, operation: int, other: Any) -> "Doubles":
         other = other if isinstance(other, Doubles) else Doubles(other)
         shape = self.shape if self.shape == other.shape else np.broadcast_shapes(self.shape, other.shape)
-        operands = [
-            _ZERO if half is None else (half if half.size == 1 or half.shape == shape else np.broadcast_to(half, shape)).ravel()
-            for half in (self.hi, self._lo, other.hi, other._lo)
-        ]  # fmt: skip
-        size = 1
-        for extent in shape:
-            size *= extent
+        operands = [_flat(half, shape) for half in (self.hi, self._lo, other.hi, other._lo)]
+        size = math.prod(shape)
         out = np.empty(2 * (size + LANES))
         _elementwise(operation, *operands, out, size)
         return Doubles(out[:size].reshape(shape), out[size + LANES : 2 * size + LANES].reshape(shape))

@@ -89,9 +89,7 @@ def _reduce(space: Any, i: int, k: int) -> None:
     upper, combos, notes, pitch, gap, unit, side, terms = space
     at, note = upper + pitch * k + unit * i, notes + unit * k
     entry = double(_get(at, unit), _get(at + gap, unit))
-    factor = entry * double(
-        _get(note + pitch * _RECIPROCAL, unit), _get(note + pitch * _RECIPROCAL_LOW, unit)
-    )
+    factor = entry * double(_get(note + pitch * _RECIPROCAL, unit), _get(note + pitch * _RECIPROCAL_LOW, unit))
     if lane_max(magnitude(high(factor))) != 0:
         last = side if i < terms else i + 1
         _subtract_multiple(upper + pitch * i, upper + pitch * k, gap, unit * i, unit * last, factor)
@@ -166,9 +164,7 @@ def _start(space: Any, noise: int, anchors: int, anchor_count: int) -> None:
     """Fill in each column's size and input error, and start M at the matrix that undoes the shifts."""
     upper, combos, notes, pitch, _, unit, side, _ = space
     for j in range(side):
-        _put(
-            notes + pitch * _SIZE + unit * j, unit, root(magnitude(_get(upper + pitch * j + unit * j, unit)))
-        )
+        _put(notes + pitch * _SIZE + unit * j, unit, root(magnitude(_get(upper + pitch * j + unit * j, unit))))
         _put(notes + pitch * ERROR + unit * j, unit, _get(notes + pitch * _SIZE + unit * j, unit))
         _put(combos + pitch * j + unit * j, unit, splat(1.0))
     for pair in range(anchors, anchors + 16 * anchor_count, 16):
@@ -215,9 +211,16 @@ def workspace_size(side: int, fits: int) -> int:
 
 
 @kernel(
-    *[array("float64", 3, "A")] * 2, array("float64", 2), array("float64"), array("float64", 2), array("int64"),
-    int, array("float64"), array("float64", 4), array("float64", 3),
-)  # fmt: skip
+    *[array("float64", 3, "A")] * 2,
+    array("float64", 2),
+    array("float64"),
+    array("float64", 2),
+    array("int64"),
+    int,
+    array("float64"),
+    array("float64", 4),
+    array("float64", 3),
+)
 def eliminate(
     highs: Floats,
     lows: Floats,

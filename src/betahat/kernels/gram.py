@@ -110,9 +110,7 @@ def _block_adder(left_low: bool, right_low: bool, diagonal: bool) -> Function:
                     error = fma(a.hi, b.lo, error) if right_low else error
                     builder.store(after.value, total_cell)
                     builder.store((_value(builder, error_cell) + error).value, error_cell)
-            tops = [
-                _value(builder, cells[pair][0]) - offsets[pair] if pair in cells else zero for pair in slots
-            ]
+            tops = [_value(builder, cells[pair][0]) - offsets[pair] if pair in cells else zero for pair in slots]
             errors = [_value(builder, cells[pair][1]) if pair in cells else zero for pair in slots]
             for k, halves in enumerate(zip(_lane_totals(tops), _lane_totals(errors), strict=True)):
                 at = sums + (8 * start + STEP * k)
@@ -134,9 +132,7 @@ _add_weighted, _add_doubles = _block_adder(True, False, False), _block_adder(Tru
 
 
 @primitive(None)
-def _add_to_cells(
-    job: Scalar, left: Scalar, right: Scalar, pitch: Scalar, gap: Scalar, targets: Scalar
-) -> None:
+def _add_to_cells(job: Scalar, left: Scalar, right: Scalar, pitch: Scalar, gap: Scalar, targets: Scalar) -> None:
     """For LANES rows, add LANES products of each row to that row's cell."""
     products = [
         loose_product(
@@ -153,9 +149,7 @@ def _add_to_cells(
 
 
 @helper
-def _run_jobs(
-    jobs: int, job_count: int, left: int, layout: Any, first: int, count: int, targets: int
-) -> None:
+def _run_jobs(jobs: int, job_count: int, left: int, layout: Any, first: int, count: int, targets: int) -> None:
     tile, pitch, gap = layout[0], layout[1], layout[2]
     located = 0
     for job in range(jobs, jobs + 8 * JOB_FIELDS * job_count, 8 * JOB_FIELDS):
@@ -245,9 +239,7 @@ def _sweep(layout: Any, columns: int, records: int, keep: int, span: Any, shape:
             if weighted:
                 total = splat(0.0)
                 for r in range(0, size, STEP):
-                    product = load_double(tile + pitch * (width - 1) + r, gap) * load_double(
-                        tile + at + r, gap
-                    )
+                    product = load_double(tile + pitch * (width - 1) + r, gap) * load_double(tile + at + r, gap)
                     store_double(left + at + r, gap, product)
                     total = fma(high(product), high(product), total)
                 squares = lane_max(total)
@@ -262,9 +254,7 @@ def _sweep(layout: Any, columns: int, records: int, keep: int, span: Any, shape:
                 stride = peek_int64(column + STRIDE)
                 share = 8 * (j - 1) if 8 * j <= stride else 0
                 poke(ahead + 8 * (j - 1), peek_int64(column) + (first + rows) * stride + share * (rows - 1))
-        _add_products(
-            left, layout, size, shape, doubles, (bounds, right_bounds, sums, ahead, ahead + 8 * width)
-        )
+        _add_products(left, layout, size, shape, doubles, (bounds, right_bounds, sums, ahead, ahead + 8 * width))
         _run_jobs(jobs, job_count, left, layout, first, count, targets)
 
 
@@ -273,9 +263,7 @@ def workspace_size(width: int, rows: int, weighted: bool) -> int:
     return (4 if weighted else 2) * padded * (rows + 8) + padded * (padded + BLOCK + 4) + rows + 32
 
 
-@kernel(
-    array("int64"), array("float64", 2), array("boolean"), array("int64"), *[array("float64")] * 2, *[int] * 4
-)
+@kernel(array("int64"), array("float64", 2), array("boolean"), array("int64"), *[array("float64")] * 2, *[int] * 4)
 def add_moments(
     descriptors: Integers,
     records: Floats,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from betahat.arrays import Array, Codes, Integers
+from betahat.arrays import Array, Codes, Floats, Integers
 from betahat.kernels.jit import array, kernel
 from betahat.kernels.vector import address, peek_int32, peek_int64, poke, poke_int32
 
@@ -31,15 +31,17 @@ def _number(
     return len(keys), count
 
 
+def ordered_bits(values: Floats) -> Integers:
+    """Integers in the order of the floats. The map is its own inverse."""
+    bits = values.view(np.int64)
+    return bits ^ ((bits >> 63) & (2**63 - 1))
+
+
 def factorise(values: Array) -> tuple[Codes, Array]:
     """Each value's position among the distinct values, and those values in order of first appearance."""
     floating = values.dtype.kind == "f"
     # Adding zero gives -0.0 the bits of 0.0.
-    keys = (
-        np.add(values, 0.0, dtype=np.float64).view(np.int64)
-        if floating
-        else np.ascontiguousarray(values, np.int64)
-    )
+    keys = np.add(values, 0.0, dtype=np.float64).view(np.int64) if floating else np.ascontiguousarray(values, np.int64)
     length = len(keys)
     codes = np.empty(length, np.int32)
     least, most = (int(keys.min()), int(keys.max())) if length else (0, 0)

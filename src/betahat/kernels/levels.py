@@ -30,9 +30,7 @@ def count_levels(codes: Codes, keep: Mask, counts: Integers) -> None:
             poke(address(counts) + 8 * codes[r], counts[codes[r]] + 1)
 
 
-@kernel(
-    array("int32", 2), array("int64"), array("boolean"), array("boolean"), array("int64", 2), array("int64")
-)
+@kernel(array("int32", 2), array("int64"), array("boolean"), array("boolean"), array("int64", 2), array("int64"))
 def drop_singletons(
     codes: Codes, firsts: Integers, keep: Mask, single: Mask, tallies: Integers, queue: Integers
 ) -> None:
@@ -81,8 +79,8 @@ def _root(parents: int, level: int) -> int:
 def connect(larger: Codes, smaller: Codes, partner: Codes, sets: Codes) -> int:
     """Join the smaller factor's levels that share a level of the larger, and count the connected sets.
 
-    `sets` starts as 0, 1, 2... and ends as each level's set. `partner` starts as -1, and ends as some level of
-    the smaller for each of the larger, unless all are found to be connected first. Rows with code -1 are skipped.
+    `sets` starts as 0, 1, 2... and ends as each level's set. `partner` starts as -1, and ends as some level of the
+    smaller for each of the larger, unless all are found to be connected first. Rows with code -1 are skipped.
     """
     count, parents = len(sets), address(sets)
     for r in range(len(larger)):
@@ -101,9 +99,7 @@ def connect(larger: Codes, smaller: Codes, partner: Codes, sets: Codes) -> int:
     return count
 
 
-@kernel(
-    array("int32"), array("int64"), array("int32"), array("int32"), array("float64"), array("float64"), int
-)
+@kernel(array("int32"), array("int64"), array("int32"), array("int32"), array("float64"), array("float64"), int)
 def into_runs(
     largest: Codes,
     places: Integers,
@@ -113,7 +109,7 @@ def into_runs(
     weights_out: Floats,
     first: int,
 ) -> None:
-    """Sort codes plus `first`, and weights unless they are empty, by the largest factor. `places` starts as where each run begins."""
+    """Sort codes plus `first`, and any weights, by the largest factor. `places` starts as where each run begins."""
     for r in range(len(largest)):
         if largest[r] >= 0:
             at = address(places) + 8 * largest[r]
@@ -124,9 +120,7 @@ def into_runs(
                 poke(address(weights_out) + 8 * place, weights[r])
 
 
-@kernel(
-    array("int64"), array("int32"), *[array("float64")] * 4, array("int64"), array("int32"), array("float64")
-)
+@kernel(array("int64"), array("int32"), *[array("float64")] * 4, array("int64"), array("int32"), array("float64"))
 def links(
     starts: Integers,
     codes: Codes,
@@ -193,9 +187,7 @@ def _sweeper(factors: int, weighted: bool) -> Function:
                     value = load(_level(table, address(codes), r))
                     for f in range(1, factors):
                         value = value + load(_level(table, address(codes) + codes.strides[0] * f, r))
-                    mean = (
-                        fma(value, splat(peek(address(weights) + 8 * r)), mean) if weighted else mean + value
-                    )
+                    mean = fma(value, splat(peek(address(weights) + 8 * r)), mean) if weighted else mean + value
                 mean = mean * splat(1 / peek(address(totals) + 8 * run))
             if mode == FROM_MEANS:
                 store(mean_at, load(mean_at) - mean)

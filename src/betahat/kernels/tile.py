@@ -45,9 +45,7 @@ SHIFT, SCALE, PEAK, NORM, RELATIVE, ABSOLUTE, SINGLE, TILE_PEAK = range(0, 64, 8
 RECORD = 64
 
 FLOAT64, FLOAT32, INT64, INT32, BYTE = range(5)
-FORMATS = {np.dtype(name): code for code, name in enumerate(["f8", "f4", "i8", "i4", "u1"])} | {
-    np.dtype(bool): BYTE
-}
+FORMATS = {np.dtype(name): code for code, name in enumerate(["f8", "f4", "i8", "i4", "u1"])} | {np.dtype(bool): BYTE}
 
 #: Tiles hold a multiple of this many rows, so that loops can take two vectors at a time.
 ROW_MULTIPLE = 16
@@ -178,9 +176,7 @@ def fill(layout: Any, columns: int, records: int, keep: int, first: int, count: 
                 for r in range(0, count, LANES):
                     for block in range(0, run, LANES):
                         k = min(block, run - LANES)
-                        copy_transposed(
-                            source + r * stride + 8 * k, stride, target + k * pitch + 8 * r, pitch
-                        )
+                        copy_transposed(source + r * stride + 8 * k, stride, target + k * pitch + 8 * r, pitch)
         if j < transposed_to:
             source = target
         elif not (plain and stride == 8):
@@ -215,9 +211,7 @@ def fill(layout: Any, columns: int, records: int, keep: int, first: int, count: 
     for j in range(1, width):
         column, record = columns + DESCRIPTOR * j, records + RECORD * j
         poke(record + PEAK, max(peek(record + PEAK), peek(record + TILE_PEAK)))
-        if (doubles or size > 8 * count) and (
-            peek_int64(column + LOW) or peek_int64(column + FORMAT) == INT64
-        ):
+        if (doubles or size > 8 * count) and (peek_int64(column + LOW) or peek_int64(column + FORMAT) == INT64):
             for r in range(0, size, STEP):
                 at = tile + pitch * j + gap + r
                 store(at, if_greater(load(tile + r), zero, load(at), zero))

@@ -59,9 +59,7 @@ class Vector:
     value: Any
 
     def emit(self, instruction: str, *others: "Vector") -> "Vector":
-        return Vector(
-            self.builder, getattr(self.builder, instruction)(self.value, *(o.value for o in others))
-        )
+        return Vector(self.builder, getattr(self.builder, instruction)(self.value, *(o.value for o in others)))
 
     def call(self, intrinsic: str, *others: "Vector") -> "Vector":
         values = [self.value, *(other.value for other in others)]
@@ -98,15 +96,15 @@ class Double:
     hi: Vector
     lo: Vector
 
-    def __add__(self, other: Self) -> "Double":
+    def __add__(self, other: "Double") -> "Double":
         # The error is 2^-105 of the operands rather than of the result, which is all that moments need.
         top = exact_sum(self.hi, other.hi)
         return _normalised(top.hi, top.lo + (self.lo + other.lo))
 
-    def __sub__(self, other: Self) -> "Double":
+    def __sub__(self, other: "Double") -> "Double":
         return self + -other
 
-    def __mul__(self, other: Self) -> "Double":
+    def __mul__(self, other: "Double") -> "Double":
         product = loose_product(self, other)
         return _normalised(product.hi, product.lo)
 
@@ -134,7 +132,7 @@ class _RegisterModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 _VECTOR_TYPE, _DOUBLE_TYPE = _RegisterType("Vector"), _RegisterType("Double")
-_RETURNS = {
+_RETURNS: dict[type | None, Any] = {
     Vector: _VECTOR_TYPE,
     Double: _DOUBLE_TYPE,
     int: types.int64,
@@ -163,9 +161,7 @@ def _expose(function: Function, result_type: Callable[[Any], Any], *argument_typ
             return result and result(*map(types.unliteral, arguments))
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        result = function(
-            *(_stand_in(context, builder, *each) for each in zip(signature.args, values, strict=True))
-        )
+        result = function(*(_stand_in(context, builder, *each) for each in zip(signature.args, values, strict=True)))
         if isinstance(result, Double):
             return cgutils.make_anonymous_struct(builder, [result.hi.value, result.lo.value])
         return context.get_dummy_value() if result is None else result.value

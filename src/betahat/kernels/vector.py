@@ -130,9 +130,7 @@ def nearest_whole(vector: Vector) -> Vector:
 def if_greater(a: Vector, b: Vector, then: Vector, otherwise: Vector) -> Vector:
     """NaN is not greater than anything, nor is anything greater than NaN."""
     builder = a.builder
-    return Vector(
-        builder, builder.select(builder.fcmp_ordered(">", a.value, b.value), then.value, otherwise.value)
-    )
+    return Vector(builder, builder.select(builder.fcmp_ordered(">", a.value, b.value), then.value, otherwise.value))
 
 
 @primitive(Double)

@@ -7,7 +7,7 @@ just before the pivot, which lies in every window of the run.
 
 from typing import Any
 
-from betahat.arrays import Floats, Integers
+from betahat.arrays import Codes, Floats, Integers
 from betahat.kernels.jit import array, helper, kernel
 from betahat.kernels.tile import ADDRESS, DESCRIPTOR, LOW, STRIDE
 from betahat.kernels.tracing import LANES, exact_sum, loose_product
@@ -40,6 +40,17 @@ def workspace_size(side: int) -> int:
     return 2 * (padded_side(side) + LANES) * (2 * _STAGED + side + 2) + 16
 
 
+@kernel(array("int64"), array("int64"), array("int32"), array("int64"))
+def first_after(times: Integers, limits: Integers, groups: Codes, out: Integers) -> None:
+    """For each row, the first row of its group whose time is past its limit. Both rise within each group."""
+    row = 0
+    for k in range(len(times)):
+        row = k if groups[k] != groups[max(k - 1, 0)] else row
+        while row < len(times) and groups[row] == groups[k] and times[row] <= limits[k]:
+            row += 1
+        poke(address(out) + 8 * k, row)
+
+
 @helper
 def _stage(space: Any, first: int, count: int) -> None:
     """Shift these rows and lay them out one after another; and after them, the same times their weights."""
@@ -56,7 +67,6 @@ def _stage(space: Any, first: int, count: int) -> None:
             poke(target + line * r, peek(source + stride * (first + r)))
             poke(target + line * r + gap, peek(lows + 8 * (first + r)) if lows else 0.0)
     for row in range(rows, rows + line * count, line):
-        poke(row, 1.0)
         weight = splat_double(row + line * _STAGED, gap)
         for at in range(0, 8 * side, STEP):
             moved = exact_sum(load(row + at), -load(shift + at))
@@ -75,9 +85,7 @@ def _add_row(space: Any, r: int) -> None:
         factor = splat_double(left + 8 * i, gap)
         for at in range(8 * i - 8 * i % STEP, 8 * side, STEP):
             total = sums + line * i + at
-            store_double(
-                total, gap, load_double(total, gap) + loose_product(factor, load_double(row + at, gap))
-            )
+            store_double(total, gap, load_double(total, gap) + loose_product(factor, load_double(row + at, gap)))
 
 
 @helper
@@ -86,9 +94,7 @@ def _emit(space: Any, target: int, target_gap: int, add: bool) -> None:
     for i in range(side):
         for at in range(line * i + 8 * i - 8 * i % STEP, line * i + 8 * side, STEP):
             value = load_double(sums + at, gap)
-            store_double(
-                target + at, target_gap, value + load_double(target + at, target_gap) if add else value
-            )
+            store_double(target + at, target_gap, value + load_double(target + at, target_gap) if add else value)
 
 
 @kernel(
@@ -125,15 +131,15 @@ def window_moments(
     space = (columns, side, weighted, shift, rows, sums, line, gap)
     results, size, results_gap = address(out), line * side, line * side * count
     nothing = double(splat(0.0), splat(0.0))
+    for row in range(rows, rows + line * _STAGED, line):
+        poke(row, 1.0)
     first = 0
     while first < count:
         pivot, end = stops[first], first + 1
         while end < count and starts[first] < pivot and starts[end] < pivot:
             end += 1
         for j in range(1, side):
-            at = peek_int64(columns + DESCRIPTOR * j) + peek_int64(columns + DESCRIPTOR * j + STRIDE) * (
-                pivot - 1
-            )
+            at = peek_int64(columns + DESCRIPTOR * j) + peek_int64(columns + DESCRIPTOR * j + STRIDE) * (pivot - 1)
             poke(shift + 8 * j, peek(at) if shifting and starts[first] < pivot else 0.0)
         for at in range(0, size, STEP):
             store_double(sums + at, gap, load_double(address(shared) + at, size) if len(shared) else nothing)

@@ -121,7 +121,8 @@ def _bound(request: Request, aliased: str, parts: str) -> tuple[Design, Source]:
         raise UsageError(f"{what} cannot be used in {parts}. {remedy}.")
     if stateful := needs_rows(design):
         raise UsageError(
-            f"{listing(stateful)} would take its basis from all the rows, and so look beyond its own {parts[:-1]}. Fix the "
+            f"{listing(stateful)} would take its basis from all the rows, and so look beyond its own {parts[:-1]}. "
+            "Fix the "
             "basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])."
         )
     return with_state(design, source), source

@@ -101,7 +101,7 @@ class Fits(ABC):
     def notes(self) -> list[str]:
         notes, seen = [], np.zeros(len(self), bool)
         for text, mask in self._results.why():
-            if count := np.count_nonzero(mask & ~seen):
+            if count := int(np.count_nonzero(mask & ~seen)):
                 notes.append(f"NaN in {counted(count, self.noun)}: {text}.")
             seen |= mask
         if self.dropped:
@@ -115,16 +115,14 @@ class Fits(ABC):
     def refuse_aliased(self) -> None:
         if len(deficient := np.flatnonzero((self.rank < len(self.names)) & (self.rank > 0))):
             raise DataError(
-                f"The columns are dependent in {counted(len(deficient), self.noun)}, first in {quoted(self.keys[deficient[0]])}. "
+                f"The columns are dependent in {counted(len(deficient), self.noun)}, first in "
+                f"{quoted(self.keys[deficient[0]])}. "
                 'Remove a column, or use aliased="drop" to get NaN there.'
             )
 
     def _labelled(self, keys: dict[str, Array], columns: dict[str, Any], repeats: int) -> dict[str, Any]:
         return {
-            **{
-                f"{name}_key" if name in columns else name: np.repeat(key, repeats)
-                for name, key in keys.items()
-            },
+            **{f"{name}_key" if name in columns else name: np.repeat(key, repeats) for name, key in keys.items()},
             **columns,
         }
 
@@ -169,11 +167,7 @@ class Fits(ABC):
 
     def summary(self) -> Document:
         count, keys = len(self), self.key_columns()
-        shown = (
-            range(count)
-            if count <= 4 * _SHOWN_FITS
-            else [*range(_SHOWN_FITS), *range(count - _SHOWN_FITS, count)]
-        )
+        shown = range(count) if count <= 4 * _SHOWN_FITS else [*range(_SHOWN_FITS), *range(count - _SHOWN_FITS, count)]
         terms = [name if len(name) <= 12 else name[:11] + "…" for name in self.names[:_SHOWN_TERMS]]
         rows = [
             [", ".join(str(key[k]) for key in keys.values()), f"{self.nobs[k]:,}", number(self.r2[k], 3)]
@@ -203,7 +197,5 @@ class Fits(ABC):
 
         def __getattr__(self, name):
             if hasattr(Fit, name) and not name.startswith("_"):
-                raise UnknownAttributeError(
-                    f"{name!r} belongs to one fit. Choose it first: fits[key].{name}."
-                )
+                raise UnknownAttributeError(f"{name!r} belongs to one fit. Choose it first: fits[key].{name}.")
             raise unknown_attribute(self, name)

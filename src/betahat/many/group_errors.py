@@ -41,9 +41,7 @@ class _Scored:
 
 
 class _Scorer:
-    def __init__(
-        self, design: Design, grouped: Grouped, coding: Coding, by: list[str], leverage: bool
-    ) -> None:
+    def __init__(self, design: Design, grouped: Grouped, coding: Coding, by: list[str], leverage: bool) -> None:
         self._design, self._keys, self._coding, self._by = design, grouped.keys, coding, by
         self._exponent, self._leverage = grouped.moments.exponent, leverage
         solution, terms = solve(coding.system(grouped.moments)), coding.width
@@ -53,9 +51,7 @@ class _Scorer:
         for k in range(terms):
             inverse = inverse + whitener[:, k, :terms, None] * whitener[:, k, None]
         parts = [solution.rows[:, terms:], inverse, *([whitener] if leverage else [])]
-        self._recipes = Doubles(
-            np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts])
-        )
+        self._recipes = Doubles(np.hstack([part.hi for part in parts]), np.hstack([part.lo for part in parts]))
         self.solution = solution
 
     def __call__(self, batch: Batch) -> _Scored:
@@ -73,9 +69,7 @@ class _Scorer:
         weights, freq = (1.0 if each is None else each for each in self._design.weights(batch))
         rows = np.flatnonzero(chunk.keep & (weights > 0) & (freq > 0))
         weights, freq = (each[rows] if np.ndim(each) else each for each in (weights, freq))  # type: ignore[index]
-        values = values[:, rows] * np.sqrt(
-            np.ldexp(weights, 0 if self._exponent is None else -self._exponent[-1])
-        )
+        values = values[:, rows] * np.sqrt(np.ldexp(weights, 0 if self._exponent is None else -self._exponent[-1]))
         hat = np.einsum("ij,ij->j", values[terms + 1 :], values[terms + 1 :]) if self._leverage else None
         return _Scored(rows, known[codes[rows]], values[1 : terms + 1], values[0], freq, hat)
 
@@ -91,9 +85,7 @@ def add_robust_errors(
 ) -> None:
     """`order` lists the groups as the results do."""
     if isinstance(spec, Cluster) and spec.kind != "CR1":
-        raise UsageError(
-            f"{spec.kind} is not available for all groups at once. Use CR1, or fits[key].with_vcov()."
-        )
+        raise UsageError(f"{spec.kind} is not available for all groups at once. Use CR1, or fits[key].with_vcov().")
     design, place = grouped.design, np.argsort(order)
     scorer = _Scorer(design, grouped, coding, by, isinstance(spec, str) and spec not in ("HC0", "HC1"))
     nobs, rank, solution = results.nobs[place], results.rank[place], scorer.solution
@@ -104,12 +96,13 @@ def add_robust_errors(
     else:
         variances = work.newey_west(spec) if isinstance(spec, HAC) else work.heteroskedastic(spec)
     classical = solution.inverse_diagonal * solution.variance(nobs - rank)[:, None]
-    variances = np.where(
-        classical > 0, np.where(variances > VANISHED * classical, variances, np.nan), classical
-    )
+    variances = np.where(classical > 0, np.where(variances > VANISHED * classical, variances, np.nan), classical)
     se = np.where(np.isnan(results.coef), np.nan, solution.in_user_units(np.sqrt(variances))[order])
     why = "a robust variance is undefined (leverage 1, one cluster, or a negative sum)"
-    results.reasons, results.se = (*results.reasons, (why, (np.isnan(se) & ~np.isnan(results.se)).any(1))), se
+    results.reasons, results.se = (
+        (*results.reasons, (why, np.asarray((np.isnan(se) & ~np.isnan(results.se)).any(1)))),
+        se,
+    )
 
 
 @dataclass
@@ -127,9 +120,7 @@ class _Pass:
         def checked(batch: Batch) -> tuple[Any, Floats]:
             scored = scorer(batch)
             counts = np.broadcast_to(scored.freq, scored.residuals.shape)
-            return task(batch, scored), summed(
-                np.array([counts, counts * scored.residuals**2]), scored.groups, groups
-            )
+            return task(batch, scored), summed(np.array([counts, counts * scored.residuals**2]), scored.groups, groups)
 
         rows = max(self.design.batch_rows, min(8 * groups, 2**20))
         result, (nobs, rss) = self.source.reduce(
@@ -169,9 +160,7 @@ class _Pass:
         def sums(batch: Batch, scored: _Scored) -> list[Pile[KeyedSums]]:
             influence, piles = scored.pulls * (scored.residuals * scored.freq), []
             for names in subsets:
-                codes, keys = Keys.of(
-                    [Numbers(scored.groups), *(taken(batch[name], scored.rows) for name in names)]
-                )
+                codes, keys = Keys.of([Numbers(scored.groups), *(taken(batch[name], scored.rows) for name in names)])
                 piles.append(Pile([KeyedSums(keys, summed(influence, codes, len(keys)).T)]))
             return piles
 
@@ -183,9 +172,7 @@ class _Pass:
             * cluster_factor("CR1", fewest if spec.scale == "min" else count, self.nobs, self.rank)
             for each, count in zip(totals, counts, strict=True)
         ]
-        total = np.sum(
-            [term if len(names) % 2 else -term for names, term in zip(subsets, terms, strict=True)], 0
-        )
+        total = np.sum([term if len(names) % 2 else -term for names, term in zip(subsets, terms, strict=True)], 0)
         return np.where(total > CANCELLED * np.max(terms, 0), total, np.nan).T, fewest
 
     def newey_west(self, spec: HAC) -> Floats:
@@ -208,7 +195,5 @@ class _Pass:
         for lag in range(1, int(min(lags.max(), longest.max() - 1)) + 1):
             weights = 2 * np.maximum(1 - lag / (lags[lag:] + 1), 0) * (series[lag:] == series[:-lag])
             terms[:, lag:] += weights * influence[:, lag:] * influence[:, :-lag]
-        variances: Floats = (
-            summed(terms, groups, self.groups) * hac_factor(spec.adjust, self.nobs, self.rank)
-        ).T
+        variances: Floats = (summed(terms, groups, self.groups) * hac_factor(spec.adjust, self.nobs, self.rank)).T
         return variances

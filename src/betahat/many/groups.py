@@ -50,8 +50,7 @@ class GroupFits(Fits):
     def keys(self) -> list[Any]:
         """In sorted order: values, or tuples of them where there are several key columns."""
         columns = [
-            list(column) if column.dtype.kind == "M" else column.tolist()
-            for column in self.key_columns().values()
+            list(column) if column.dtype.kind == "M" else column.tolist() for column in self.key_columns().values()
         ]
         return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
 
@@ -62,8 +61,7 @@ class GroupFits(Fits):
     def _comparable(self, key: Any) -> tuple[Any, ...]:
         parts = zip(key if isinstance(key, tuple) else (key,), self._grouped.keys.columns, strict=True)
         return tuple(
-            np.array(part).astype(column.dtype).item() if column.dtype.kind == "M" else part
-            for part, column in parts
+            np.array(part).astype(column.dtype).item() if column.dtype.kind == "M" else part for part, column in parts
         )
 
     def __getitem__(self, key: Any) -> Fit:

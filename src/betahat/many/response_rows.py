@@ -1,6 +1,7 @@
 """The pass that finds how the errors of several responses vary together."""
 
 from collections.abc import Sequence
+from operator import add
 
 import numpy as np
 
@@ -33,17 +34,14 @@ def residual_covariance(
             units = moments.exponents[-1 - len(places) : -1, None]
             residuals[list(places)] = np.ldexp(chunk.combine(recipe, moments.exponent)[0], units)
         weights, freq = (
-            np.ones(batch.length) if values is None else np.fmax(values, 0)
-            for values in design.weights(batch)
+            np.ones(batch.length) if values is None else np.fmax(values, 0) for values in design.weights(batch)
         )
         used = ~np.isnan(residuals) & (weights * freq > 0)
         residuals = np.where(used, residuals, 0.0) * np.sqrt(weights * freq)
-        shared = (
-            (used * freq) @ used.T if (used != used[0]).any() else np.full((count, count), used[0] @ freq)
-        )
+        shared = (used * freq) @ used.T if (used != used[0]).any() else np.full((count, count), used[0] @ freq)
         return np.array([residuals @ residuals.T, shared])
 
-    products, shared = require_rows(source).reduce(design.names, task, np.add, design.batch_rows)
+    products, shared = require_rows(source).reduce(design.names, task, add, design.batch_rows)
     nobs = [(shared[place, place], moments.tally.nobs) for places, _, moments in panels for place in places]
     if any(now != then for now, then in nobs) or (np.diagonal(products) > rss * (1 + 1e-9)).any():
         raise changed_data()

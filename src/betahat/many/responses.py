@@ -53,9 +53,7 @@ class _Panel:
 class ResponseFits(Fits):
     noun = "response"
 
-    def __init__(
-        self, panels: list[_Panel], identified: Array, source: Source, vcov: Any, *common: Any
-    ) -> None:
+    def __init__(self, panels: list[_Panel], identified: Array, source: Source, vcov: Any, *common: Any) -> None:
         super().__init__(*common)
         self._panels, self._known, self._source, self._vcov = panels, identified, source, vcov
 
@@ -76,13 +74,9 @@ class ResponseFits(Fits):
         elif key in (keys := self.keys):
             place = keys.index(key)
         else:
-            raise UnknownKeyError(
-                f"There is no response {quoted(key)}. {suggestion(key, self.keys, 'responses')}"
-            )
+            raise UnknownKeyError(f"There is no response {quoted(key)}. {suggestion(key, self.keys, 'responses')}")
         panel = next(panel for panel in self._panels if place in panel.places)
-        return finished(
-            _alone(panel, panel.places.index(place), self._source), self._source, self._vcov, self._origin
-        )
+        return finished(_alone(panel, panel.places.index(place), self._source), self._source, self._vcov, self._origin)
 
     def residual_cov(self) -> Floats:
         """The covariance of the responses' errors. Where their rows differ, each pair uses the rows that it shares."""
@@ -92,9 +86,7 @@ class ResponseFits(Fits):
             )
         from betahat.many.response_rows import residual_covariance
 
-        panels = [
-            (panel.places, panel.design, panel.moments) for panel in self._panels if panel.moments.tally.used
-        ]
+        panels = [(panel.places, panel.design, panel.moments) for panel in self._panels if panel.moments.tally.used]
         return residual_covariance(self._design, panels, self._source, self.rank)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -110,10 +102,7 @@ def _alone(panel: _Panel, k: int, source: Source) -> Model:
 def _divided(design: Design, sets: tuple[Sequence[int], ...]) -> list[tuple[Sequence[int], Design]]:
     step = max(_PANEL, len(design.products))
     parts = [places[start : start + step] for places in sets for start in range(0, len(places), step)]
-    return [
-        (places, design.with_responses(tuple(design.formula.responses[k] for k in places)))
-        for places in parts
-    ]
+    return [(places, design.with_responses(tuple(design.formula.responses[k] for k in places))) for places in parts]
 
 
 def _accumulate(design: Design, source: Source, sets: tuple[Sequence[int], ...]) -> list[_Panel]:
@@ -138,14 +127,10 @@ def _with_the_same_rows(design: Design, source: Source) -> tuple[Sequence[int], 
         return [seen.setdefault(pattern, len(seen)) for pattern in patterns]
 
     def task(batch: Batch) -> list[int]:
-        return numbered(
-            np.packbits(np.any([batch[name].absent() for name in names], 0)).tobytes() for names in columns
-        )
+        return numbered(np.packbits(np.any([batch[name].absent() for name in names], 0)).tobytes() for names in columns)
 
     sets: dict[int, list[int]] = {}
-    labels = source.reduce(
-        design.names, task, lambda a, b: numbered(zip(a, b, strict=True)), design.batch_rows
-    )
+    labels = source.reduce(design.names, task, lambda a, b: numbered(zip(a, b, strict=True)), design.batch_rows)
     for place, number in enumerate(labels):
         sets.setdefault(number, []).append(place)
     return tuple(map(tuple, sets.values()))

@@ -27,13 +27,9 @@ class Results:
     @staticmethod
     def empty(fits: int, terms: int) -> "Results":
         counts, numbers = np.zeros((2, fits), np.int64), np.empty((2, fits))
-        return Results(
-            np.empty((fits, terms)), np.empty((fits, terms)), counts[0], counts[1], numbers[0], numbers[1]
-        )
+        return Results(np.empty((fits, terms)), np.empty((fits, terms)), counts[0], counts[1], numbers[0], numbers[1])
 
-    def record(
-        self, fits: Any, solution: Solution, total: Doubles, nobs: Any, *, only_identified: bool = True
-    ) -> None:
+    def record(self, fits: Any, solution: Solution, total: Doubles, nobs: Any, *, only_identified: bool = True) -> None:
         """Without `only_identified`, just the aliased columns get NaN, as in a single fit."""
         rank = solution.terms if solution.full_rank else np.count_nonzero(solution.pivots, -1)
         df = np.broadcast_to(nobs - rank, total.shape)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.arrays import Array, Floats, Integers
-from betahat.chunk import Chunk, Feed, feed
+from betahat.chunk import Chunk, Feed, aligned_empty, feed
 from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
 from betahat.design.screening import row_counts, tallied
@@ -29,6 +29,8 @@ from betahat.threads import ordered_map
 
 #: Moments of aligned stretches of this many rows, and of pairs of those and so on, are remembered.
 _STRETCH = 2**15
+#: The windows that are solved at once hold about this many numbers.
+_BLOCK_NUMBERS = 2**19
 _NOTHING_SHARED = np.zeros((0, 0, 0))
 
 
@@ -69,9 +71,7 @@ class RollingFits(Fits):
 
     def __getitem__(self, key: Any) -> Fit:
         if not isinstance(key, int | np.integer) or not -len(self) <= key < len(self):
-            raise UnknownKeyError(
-                f"There is no window {quoted(key)}. Give a row number from 0 to {len(self) - 1:,}."
-            )
+            raise UnknownKeyError(f"There is no window {quoted(key)}. Give a row number from 0 to {len(self) - 1:,}.")
         order, row = self._bounds.order, int(key) % len(self)
         places = [row] if order is None else np.flatnonzero(order == row)
         if self._table is None or not len(places):
@@ -147,19 +147,14 @@ class _Columns:
         if stops[0] - starts[-1] > 1024:
             shift = np.array([0.0, *(values[stops[0] - 1] for values, _, _ in self.feeds)]) * shifting
             common = (
-                self.moments(int(starts[-1]), int(stops[0]))
-                .rescaled(np.zeros(side + 1, np.int64))
-                .shifted(shift)
-                .raw()
+                self.moments(int(starts[-1]), int(stops[0])).rescaled(np.zeros(side + 1, np.int64)).shifted(shift).raw()
             )
             shared = np.zeros((2, side, width))
             shared[:, :, :side] = common.hi, common.lo
-        out, shifts = np.empty((2, count, side, width)), np.empty((count, side))
+        out, shifts = aligned_empty(2, count, side, width), np.empty((count, side))
         descriptors = tile.describe([*self.feeds, *([self.weights] if self.weights else [])])
         workspace = np.zeros(windows.workspace_size(side))
-        windows.window_moments(
-            descriptors, starts, stops, shared, out, shifts, workspace, bool(self.weights), shifting
-        )
+        windows.window_moments(descriptors, starts, stops, shared, out, shifts, workspace, bool(self.weights), shifting)
         return Doubles(out[0, ..., :side], out[1, ..., :side]), shifts
 
 
@@ -184,9 +179,7 @@ def fit_windows(
     coding = coding_of(design, overall.levels)
     results, coefficients = _solved(design, coding, batch, chunk, overall, bounds, source.threads)
     early = ~bounds.full if min_rows is None else results.nobs < min_rows
-    results.reasons = (
-        ("the window is not yet full" if min_rows is None else "fewer rows than min_rows", early),
-    )
+    results.reasons = (("the window is not yet full" if min_rows is None else "fewer rows than min_rows", early),)
     results.rank[early] = 0
     for numbers in results.coef, results.se, results.sigma, results.r2:
         numbers[early] = np.nan
@@ -224,17 +217,10 @@ def _solved(
     if overall.tally.used < batch.length:
         before = np.append(0, np.cumsum(chunk.keep))
         starts, stops = before[starts], before[stops]
-    freq = (
-        None
-        if design.roles.freq is None
-        else np.append(0, np.cumsum(row_counts(design, batch, chunk.keep)[0])).astype(np.int64)
-    )  # type: ignore[arg-type]
-    weights = chunk.weights and feed(
-        Doubles(chunk.weights[0], chunk.weights[1])[kept].scaled(-overall.exponents[-1])
-    )
-    columns = _Columns(
-        [feed(column[kept]) for column in coding.columns(chunk, overall.exponent, others)], weights
-    )
+    counts = None if design.roles.freq is None else row_counts(design, batch, chunk.keep)[0]
+    freq = None if counts is None else np.append(0, np.cumsum(counts)).astype(np.int64)
+    weights = chunk.weights and feed(Doubles(chunk.weights[0], chunk.weights[1])[kept].scaled(-overall.exponents[-1]))
+    columns = _Columns([feed(column[kept]) for column in coding.columns(chunk, overall.exponent, others)], weights)
     numeric = coding.numeric[[*first, terms]]
     exponent = None if overall.exponent is None else overall.exponent[[*numeric, -1]]
     anchors = np.array([(j, 0) for j in range(1, terms + 1) if intercept], np.int64).ravel()
@@ -263,10 +249,8 @@ def _solved(
         for half, values in enumerate((solution.rows.hi, solution.rows.lo)):
             np.negative(values[:, 0, :terms], out=coefficients[half, 0].reshape(-1, terms)[fits])
 
-    step = max(2**18 // (terms + 1) ** 2, 8)
-    for _ in ordered_map(
-        fit_block, (slice(start, start + step) for start in range(0, batch.length, step)), threads
-    ):
+    step = max(_BLOCK_NUMBERS // (2 * (terms + 1) * windows.padded_side(terms + 1)), 8)
+    for _ in ordered_map(fit_block, (slice(start, start + step) for start in range(0, batch.length, step)), threads):
         pass
     if first != sorted(first):
         results.coef, results.se = (values[:, np.argsort(first)] for values in (results.coef, results.se))
@@ -307,8 +291,7 @@ def _placed(values: Array, order: Integers, length: int) -> Array:
 
 def _in_input_order(results: Results, order: Integers, length: int) -> Results:
     arrays = {
-        name: _placed(getattr(results, name), order, length)
-        for name in ("coef", "se", "nobs", "rank", "sigma", "r2")
+        name: _placed(getattr(results, name), order, length) for name in ("coef", "se", "nobs", "rank", "sigma", "r2")
     }
     return replace(
         results,

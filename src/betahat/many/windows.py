@@ -10,6 +10,8 @@ import numpy as np
 
 from betahat.arrays import Array, Integers, Mask
 from betahat.errors import DataError, UsageError, quoted
+from betahat.kernels.keys import ordered_bits
+from betahat.kernels.windows import first_after
 from betahat.keyed import Keys
 from betahat.sources.base import TICKS_PER_DAY, Batch, Numbers
 
@@ -30,7 +32,7 @@ def read_window(window: Any, time: str | None) -> int | Span | None:
     if window is None or (
         isinstance(window, int | np.integer) and not isinstance(window, bool | np.timedelta64) and window > 0
     ):
-        return window and min(int(window), 2**62)
+        return None if window is None else min(int(window), 2**62)
     span = None
     if isinstance(window, timedelta | np.timedelta64):
         span = Span(int(np.array(window).astype("m8[us]").astype(np.int64)) * _DAYS["us"], True)
@@ -43,9 +45,7 @@ def read_window(window: Any, time: str | None) -> int | Span | None:
             "(units: w, d, h, min, s, ms, us, ns; months and years have no fixed length)."
         )
     if time is None:
-        raise UsageError(
-            f"window={window!r} is a span of time, so it needs time=, the column that holds the times."
-        )
+        raise UsageError(f"window={window!r} is a span of time, so it needs time=, the column that holds the times.")
     return span
 
 
@@ -66,9 +66,8 @@ def windows_of(batch: Batch, window: int | Span | None, time: str | None, by: li
     clock = None if time is None else _clock(batch, time)
     groups = Keys.of([batch[name] for name in by])[0] if by else None
     order = _order(groups, clock, batch.length)
-    times, groups = (
-        keys if keys is None or order is None else keys[order] for keys in (clock and clock.values, groups)
-    )
+    picks = slice(None) if order is None else order
+    times, groups = None if clock is None else clock.values[picks], None if groups is None else groups[picks]
     rows = np.arange(batch.length if order is None else len(order))
     first: Any = 0 if groups is None else _run_starts(groups[1:] != groups[:-1], rows)
     previous = rows - 1
@@ -96,9 +95,7 @@ def _clock(batch: Batch, name: str) -> Numbers:
     if not isinstance(column, Numbers):
         raise DataError(f"time={quoted(name)} holds text. Convert it to dates or numbers.")
     if (infinite := np.isinf(column.values)).any():
-        raise DataError(
-            f"time={quoted(name)} is infinite in {batch.where(np.flatnonzero(infinite))}. Correct it."
-        )
+        raise DataError(f"time={quoted(name)} is infinite in {batch.where(np.flatnonzero(infinite))}. Correct it.")
     wide = np.float64 if column.values.dtype.kind == "f" else np.int64
     return Numbers(np.asarray(column.values, wide), column.missing, column.ticks_per_day)
 
@@ -130,9 +127,7 @@ def _run_starts(changes: Array, rows: Integers) -> Integers:
 def _edges(times: Array, span: Span, ticks_per_day: int, name: str) -> Array:
     """A window holds the times after its edge."""
     if span.in_days != bool(ticks_per_day):
-        remedy = (
-            "a unit, like '90d'" if ticks_per_day else "no unit, like '90', for that many of its own units"
-        )
+        remedy = "a unit, like '90d'" if ticks_per_day else "no unit, like '90', for that many of its own units"
         raise UsageError(
             f"time={quoted(name)} holds {'dates' if ticks_per_day else 'plain numbers'}, so give the window {remedy}."
         )
@@ -148,12 +143,13 @@ def _edges(times: Array, span: Span, ticks_per_day: int, name: str) -> Array:
 
 def _after(times: Array, limits: Array, groups: Array | None) -> Integers:
     """For each row, the first row of its group whose time is past the limit."""
-    if groups is None:
-        return times.searchsorted(limits, "right")
-    distinct = np.unique(times)
-    ranks = [
-        groups.astype(np.int64) * (len(distinct) + 1) + distinct.searchsorted(values, "right")
-        for values in (times, limits)
-    ]
-    positions: Integers = ranks[0].searchsorted(ranks[1], "right")
-    return positions
+    if times.dtype.kind == "f":
+        times, limits = ordered_bits(times + 0.0), ordered_bits(limits + 0.0)
+    rows = np.empty(len(times), np.int64)
+    first_after(
+        np.ascontiguousarray(times),
+        np.ascontiguousarray(limits),
+        np.zeros(len(times), np.int32) if groups is None else groups,
+        rows,
+    )
+    return rows

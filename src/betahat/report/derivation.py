@@ -93,9 +93,7 @@ def _model(work: Working) -> Iterator[Block]:
 
 def _objective(work: Working) -> Iterator[Block]:
     roles = work.fit.model.design.roles
-    kinds = [
-        noun for noun, name in (("weight", roles.weights), ("frequency", roles.freq)) if name is not None
-    ]
+    kinds = [noun for noun, name in (("weight", roles.weights), ("frequency", roles.freq)) if name is not None]
     weights = f", each multiplied by w, its row's {' times its '.join(kinds)}" if kinds else ""
     residual = " − ".join(["y", *_prediction(work)])
     yield Paragraph(
@@ -106,10 +104,7 @@ def _objective(work: Working) -> Iterator[Block]:
     yield Paragraph("S is a quadratic that is never negative, so it is least where every derivative is zero:")
     columns = [(work.b(k), work.x(k)) for k in range(work.width)] if work.width <= 2 else [("b_j", "x_j")]
     yield Equations(
-        [
-            typeset(f"{{}} = −2 {work.sum} {x and x + ' '}({residual}) = 0", ratio("∂S", f"∂{b}"))
-            for b, x in columns
-        ]
+        [typeset(f"{{}} = −2 {work.sum} {x and x + ' '}({residual}) = 0", ratio("∂S", f"∂{b}")) for b, x in columns]
     )
 
 
@@ -119,9 +114,7 @@ def _normal_equations(work: Working) -> Iterator[Block]:
     if work.is_line and work.width == 2:
         total, s = "Σ w" if work.weighted else "n", work.sum
         yield Paragraph("Splitting the sums leaves two equations that are linear in the coefficients:")
-        yield Equations(
-            [typeset(f"b_0 {total} + b_1 {s} x = {s} y"), typeset(f"b_0 {s} x + b_1 {s} x^2 = {s} x y")]
-        )
+        yield Equations([typeset(f"b_0 {total} + b_1 {s} x = {s} y"), typeset(f"b_0 {s} x + b_1 {s} x^2 = {s} x y")])
     else:
         weights = " and W the weights on its diagonal" * work.weighted
         yield Paragraph(
@@ -132,10 +125,7 @@ def _normal_equations(work: Working) -> Iterator[Block]:
         yield Paragraph("Each entry is a sum over the rows of the product of two columns:")
         across = work.shown[:_MOST_ACROSS]
         gap = ["…"] * (work.width > len(across))
-        rows = [
-            [work.heading(j), *(written(xtx[j, k]) for k in across), *gap, written(xty[j])]
-            for j in work.shown
-        ]
+        rows = [[work.heading(j), *(written(xtx[j, k]) for k in across), *gap, written(xty[j])] for j in work.shown]
         yield _table(work, [f"{left}X", *map(work.heading, across), *gap, f"{left}y"], rows)
     if work.width <= _MOST_ACROSS:
         yield Paragraph("With the sums from the data:")
@@ -154,9 +144,7 @@ def _line(work: Working, digits: int) -> Iterator[Block]:
     x_mean, y_mean = xtx[0, 1] / xtx[0, 0], xty[0] / xtx[0, 0]
     sxx, sxy = work.spread, work.spread * float(slope)
     x, y = f"(x − {_X_MEAN})", f"(y − {_Y_MEAN})"
-    yield Paragraph(
-        f"The first equation says that the line passes through the means, ({_X_MEAN}, {_Y_MEAN}):"
-    )
+    yield Paragraph(f"The first equation says that the line passes through the means, ({_X_MEAN}, {_Y_MEAN}):")
     yield Equations(
         [
             typeset(f"{_X_MEAN} = {{}} = {{}}", ratio(f"{s} x", total), quantity(x_mean, digits)),
@@ -171,9 +159,7 @@ def _line(work: Working, digits: int) -> Iterator[Block]:
             typeset(f"S_xx = {s} {x}^2 = {{}}", sxx),
             typeset(f"S_xy = {s} {x}{y} = {{}}", sxy),
             typeset("b_1 = {} = {}", ratio("S_xy", "S_xx"), _division(sxy, sxx, quantity(slope, digits))),
-            typeset(
-                "b_0 = {} − {} · {} = {}", quantity(y_mean, digits), *product, quantity(intercept, digits)
-            ),
+            typeset("b_0 = {} − {} · {} = {}", quantity(y_mean, digits), *product, quantity(intercept, digits)),
         ]
     )
 
@@ -187,12 +173,8 @@ def _solution(work: Working) -> Iterator[Block]:
     elif work.is_line:
         xtx, xty = work.normal
         sums = ratio(f"{work.sum} x y", f"{work.sum} x^2")
-        yield Paragraph(
-            "With no intercept the line passes through the origin, and one division gives its slope:"
-        )
-        yield Equations(
-            [typeset("b_1 = {} = {}", sums, _division(xty[0], xtx[0, 0], quantity(work.coef[0])))]
-        )
+        yield Paragraph("With no intercept the line passes through the origin, and one division gives its slope:")
+        yield Equations([typeset("b_1 = {} = {}", sums, _division(xty[0], xtx[0, 0], quantity(work.coef[0])))])
     else:
         yield Paragraph(
             "No column is a combination of the others, so elimination gives the only solution:"
@@ -260,9 +242,7 @@ def _checks(work: Working) -> Iterator[Block]:
         + ". To within rounding, over all rows:"
     )
     products = work.residual_products()
-    yield Equations(
-        [typeset(" ".join(f"{work.sum} {work.x(k)} e = {{}}".split()), products[k]) for k in work.shown]
-    )
+    yield Equations([typeset(" ".join(f"{work.sum} {work.x(k)} e = {{}}".split()), products[k]) for k in work.shown])
     if work.intercept is None and not work.absorbed:
         yield Paragraph("Without an intercept the residuals need not sum to zero.")
 
@@ -294,8 +274,7 @@ def _slope_meaning(work: Working, column: int) -> Iterator[Block]:
         f"The slope {_coefficient(work, column)} is in units of {fit.response} per {unit} of {name}. Where "
         f"{name} is one {unit} larger{others}, the fitted {fit.response} is {written(magnitude(slope))} "
         f"{'smaller' if slope < 0 else 'larger'}. That describes these rows, and does not by itself show a "
-        "cause."
-        + (f" Here {listing(tied)} must change along with it, so read those terms together." if tied else "")
+        "cause." + (f" Here {listing(tied)} must change along with it, so read those terms together." if tied else "")
     )
     yield Paragraph(
         f"Measure {name} in units ten times smaller, and its values are multiplied by 10. Dividing the "

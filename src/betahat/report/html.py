@@ -33,9 +33,7 @@ def _symbol(text: str) -> str:
     if power := scientific(text):
         return f"<mn>{power[0]}</mn><mo>×</mo><msup><mn>10</mn><mn>{power[1].replace('-', '−')}</mn></msup>"
     if text[-1] in _ACCENTS:
-        return (
-            f'<mover accent="true"><mi>{text[0]}</mi><mo stretchy="false">{_ACCENTS[text[-1]]}</mo></mover>'
-        )
+        return f'<mover accent="true"><mi>{text[0]}</mi><mo stretchy="false">{_ACCENTS[text[-1]]}</mo></mover>'
     if text in "()′":
         return f'<mo stretchy="false" lspace="0" rspace="0">{text}</mo>'
     tag = "mn" if text[0].isdigit() else "mo" if text == "Σ" or not text.isalpha() else "mi"
@@ -47,9 +45,7 @@ def _piece(piece: Piece) -> str:
         return f"<mfrac>{_mathml(piece.top)}{_mathml(piece.bottom)}</mfrac>"
     if isinstance(piece, Scripted):
         tag = "m" + "sub" * bool(piece.below) + "sup" * bool(piece.above)
-        scripts = (
-            f"<mrow>{''.join(map(_symbol, part))}</mrow>" for part in (piece.below, piece.above) if part
-        )
+        scripts = (f"<mrow>{''.join(map(_symbol, part))}</mrow>" for part in (piece.below, piece.above) if part)
         return f"<{tag}>{_symbol(piece.base)}{''.join(scripts)}</{tag}>"
     return '<mspace width="0.1em"></mspace>' if piece == " " else _symbol(piece)
 

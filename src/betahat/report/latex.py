@@ -93,6 +93,4 @@ def _block(block: Block, *, alone: bool) -> str:
 def as_latex(blocks: Sequence[Block], *, standalone: bool = False) -> str:
     """A table on its own is a bare tabular, for the reader to place and caption."""
     body = "\n\n".join(_block(block, alone=len(blocks) == 1) for block in blocks) + "\n"
-    return (
-        f"\\documentclass{{article}}\n\\begin{{document}}\n{body}\\end{{document}}\n" if standalone else body
-    )
+    return f"\\documentclass{{article}}\n\\begin{{document}}\n{body}\\end{{document}}\n" if standalone else body

@@ -68,8 +68,7 @@ def page(fit: Estimates, level: float = 0.95) -> str:
     title = escape(f"Least squares: {shortened(fit.formula, 200)}")
     links = "".join(f'<a href="#{name.lower()}">{name}</a>' for name in sections)
     body = "\n".join(
-        f'<section id="{name.lower()}"><h2>{name}</h2>\n{content}</section>'
-        for name, content in sections.items()
+        f'<section id="{name.lower()}"><h2>{name}</h2>\n{content}</section>' for name, content in sections.items()
     )
     return f"""<!doctype html>
 <html lang="en">

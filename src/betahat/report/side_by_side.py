@@ -67,10 +67,7 @@ def _measures(fits: Sequence[Estimates], digits: int) -> list[list[str]]:
 
     absorbed = dict.fromkeys(name for fit in fits for name in absorbed_names(fit))
     return [
-        *(
-            [f"{name} effects", *("Yes" if name in absorbed_names(fit) else "No" for fit in fits)]
-            for name in absorbed
-        ),
+        *([f"{name} effects", *("Yes" if name in absorbed_names(fit) else "No" for fit in fits)] for name in absorbed),
         row("Observations", lambda fit: f"{fit.nobs:,}"),
         row("R²", share("r2")),
         row("Adjusted R²", share("adj_r2")),
@@ -100,9 +97,7 @@ def _footnotes(fits: Sequence[Estimates], titles: Sequence[str], stars: bool) ->
     return notes
 
 
-def table(
-    fits: Any, titles: Iterable[object] | None = None, *, digits: int = 4, stars: bool = False
-) -> Document:
+def table(fits: Any, titles: Iterable[object] | None = None, *, digits: int = 4, stars: bool = False) -> Document:
     """Models side by side. Print the result, or call its markdown(), html() or latex().
 
     fits: a list of fits, a dict of them by title, or a `Fits`.
@@ -125,9 +120,7 @@ def maketables_coefficients(fit: Estimates) -> Any:
     import pandas as pd
 
     tidy = tables.tidy(fit)
-    frame = pd.DataFrame(
-        {theirs: tidy[ours] for ours, theirs in _MAKETABLES_COLUMNS.items()}, index=fit.names
-    )
+    frame = pd.DataFrame({theirs: tidy[ours] for ours, theirs in _MAKETABLES_COLUMNS.items()}, index=fit.names)
     # maketables has no mark for a coefficient that is not identified, so it must not get one's value.
     frame.loc[~fit.identified] = math.nan
     return frame

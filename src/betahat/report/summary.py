@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from betahat.design.coding import level_name
 from betahat.design.design import label
 from betahat.errors import counted, listing
 from betahat.estimates import Estimates
+from betahat.moments import level_name
 from betahat.notes import linear_sum
 from betahat.report import tables
 from betahat.report.document import Block, Bullets, Document, Grid, Heading, Paragraph, number, p_value
@@ -59,16 +59,15 @@ def _coefficients(fit: Estimates, level: float) -> list[Block]:
     ]
     percent = f"{100 * level:g}%"
     blocks: list[Block] = [Grid(["term", "estimate", "se", "t", "p", f"{percent} low", "high"], rows)]
-    keys = (
-        [] if fit.identified.all() else ["(!) Not identified: other values fit equally well. See the notes."]
-    )
+    keys = [] if fit.identified.all() else ["(!) Not identified: other values fit equally well. See the notes."]
     if baselines := _baselines(fit):
         keys.append(f"Levels are compared with: {listing(baselines)}.")
     return [*blocks, Paragraph(" ".join(keys))] if keys else blocks
 
 
 def _baselines(fit: Estimates) -> list[str]:
-    design, found = fit.model.design, {}
+    design = fit.model.design
+    found: dict[str, None] = {}
     for coded in fit.model.coding.terms:
         for variable, axis in zip(coded.term, coded.axes, strict=True):
             if variable in design.factors and axis.matrix is None and len(axis.picks):
@@ -88,9 +87,7 @@ def _measures(fit: Estimates) -> list[str]:
         levels = listing([f"{name} ({counted(count, 'level')})" for name, count in fit.absorbed.items()])
         lines = [f"Absorbed: {levels}", f"{lines[0]}, within {number(fit.within_r2)}", *lines[1:]]
     if fit.df_model:
-        lines.append(
-            f"F {number(fit.f)} on {fit.df_model:,} and {fit.covariance.df:,.10g} df, p {p_value(fit.f_p)}"
-        )
+        lines.append(f"F {number(fit.f)} on {fit.df_model:,} and {fit.covariance.df:,.10g} df, p {p_value(fit.f_p)}")
     df = "each term's own df" if np.ndim(fit.df) else f"{fit.df:,.10g} df"
     return [
         *lines,
@@ -101,7 +98,8 @@ def _measures(fit: Estimates) -> list[str]:
 
 def _assumptions(fit: Estimates) -> str:
     return (
-        f"The standard errors, tests and intervals assume that the formula has the right mean, {fit.covariance.assumes}. "
+        "The standard errors, tests and intervals assume that the formula has the right mean, "
+        f"{fit.covariance.assumes}. "
         "The fit itself needs none of these."
     )
 

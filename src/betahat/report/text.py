@@ -19,15 +19,11 @@ def printable(text: str) -> str:
 def _width(text: str) -> int:
     if text.isascii():
         return len(text)
-    return sum(
-        0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text
-    )
+    return sum(0 if unicodedata.combining(c) else 2 if unicodedata.east_asian_width(c) in "WF" else 1 for c in text)
 
 
 def _wrapped(text: str, first: str = "", later: str = "") -> str:
-    return textwrap.fill(
-        printable(text), WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False
-    )
+    return textwrap.fill(printable(text), WIDTH, initial_indent=first, subsequent_indent=later, break_on_hyphens=False)
 
 
 def _grid_lines(grid: Grid) -> Iterator[str]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
@@ -32,6 +32,10 @@ class Numbers:
     #: What float64 values leave out, where the numbers are known exactly.
     low: Floats | None = None
 
+    @property
+    def may_be_absent(self) -> bool:
+        return self.missing is not None or self.values.dtype.kind == "f"
+
     def absent(self, rows: Array | slice = slice(None)) -> Mask:
         values = self.values[rows]
         absent: Mask = np.isnan(values) if values.dtype.kind == "f" else np.zeros(len(values), bool)
@@ -49,6 +53,7 @@ class Labels:
     codes: Codes
     levels: Array
     declared: bool = False
+    may_be_absent: ClassVar[bool] = True
 
     def absent(self, rows: Array | slice = slice(None)) -> Mask:
         return self.codes[rows] < 0
@@ -76,17 +81,13 @@ def plain_values(column: Column) -> Array:
         # Frames hold no unit between days and milliseconds.
         values = values.astype("datetime64[ms]") if column.ticks_per_day == 86_400 else values
         blank = np.array("NaT", values.dtype)
-    return (
-        values
-        if column.missing is None or not column.missing.any()
-        else np.where(column.missing, blank, values)
-    )
+    return values if column.missing is None or not column.missing.any() else np.where(column.missing, blank, values)
 
 
 class Batch:
     """Consecutive rows. Columns are converted on first use, so that worker threads share that work."""
 
-    __slots__ = ("attached", "_columns", "_load", "length", "place", "start")
+    __slots__ = ("_columns", "_load", "attached", "length", "place", "start")
 
     def __init__(
         self,
@@ -109,11 +110,7 @@ class Batch:
     def remembered(self, key: object, compute: Callable[[], Array]) -> Array:
         """Something for each row, computed once; or not at all, if it is attached to the source."""
         if key not in self._columns:
-            attached = (
-                self.attached[key][self.start :][: self.length]
-                if self.attached and key in self.attached
-                else ()
-            )
+            attached = self.attached[key][self.start :][: self.length] if self.attached and key in self.attached else ()
             self._columns[key] = attached if len(attached) == self.length > 0 else compute()
         values: Array = self._columns[key]
         return values

@@ -47,9 +47,7 @@ def as_array(values: Any, title: str) -> Array:
     try:
         array = np.asarray(values)
     except ValueError:
-        raise DataError(
-            f"{title} has rows of different lengths. Give every row the same number of values."
-        ) from None
+        raise DataError(f"{title} has rows of different lengths. Give every row the same number of values.") from None
     # NumPy turns numbers among text into text.
     return np.array(values, object) if array.dtype.kind in "US" and not hasattr(values, "dtype") else array
 
@@ -61,9 +59,7 @@ def _array_reader(name: str, values: Array, missing: Mask | None) -> Reader:
         raise DataError(f"{quoted(name)} has shape {values.shape}. Give it one value for each row.")
     kind, length = values.dtype.kind, len(values)
     if kind in "fiub":
-        return Reader(
-            "number", length, lambda a, b: Numbers(values[a:b], None if missing is None else missing[a:b])
-        )
+        return Reader("number", length, lambda a, b: Numbers(values[a:b], None if missing is None else missing[a:b]))
     if kind in "Mm":
         unit = np.datetime_data(values.dtype)[0]
         unit = unit if unit in TICKS_PER_DAY else "D" if unit in "YMW" else "s" if unit in "hm" else "ns"
@@ -72,10 +68,9 @@ def _array_reader(name: str, values: Array, missing: Mask | None) -> Reader:
             part = values[start:stop].astype(f"{kind}8[{unit}]", copy=False)
             absent = np.isnat(part) | (False if missing is None else missing[start:stop])
             ticks = part.view(np.int64)
-            return Numbers(
-                *((np.where(absent, 0, ticks), absent) if absent.any() else (ticks, None)),
-                TICKS_PER_DAY[unit],
-            )
+            if not absent.any():
+                return Numbers(ticks, None, TICKS_PER_DAY[unit])
+            return Numbers(np.where(absent, 0, ticks), absent, TICKS_PER_DAY[unit])
 
         return Reader("time", length, times)
     if kind in "OUST":
@@ -93,9 +88,7 @@ def _object_reader(name: str, values: Array) -> Reader:
     try:
         distinct = [value for value in dict.fromkeys(cells) if not _is_missing(value)]
     except TypeError:
-        raise DataError(
-            f"Column {quoted(name)} holds lists or arrays. Give it one value in each row."
-        ) from None
+        raise DataError(f"Column {quoted(name)} holds lists or arrays. Give it one value in each row.") from None
     if distinct and all(isinstance(value, str) for value in distinct):
         position = {value: k for k, value in enumerate(distinct)}
         codes = np.array([position.get(cell, -1) for cell in cells], np.int32)
@@ -111,16 +104,12 @@ def _object_reader(name: str, values: Array) -> Reader:
     )
     for family, dtype in families:
         if all(isinstance(value, family) for value in distinct):
-            filled = [
-                (distinct or [0])[0] if absent else cell for cell, absent in zip(cells, missing, strict=True)
-            ]
+            filled = [(distinct or [0])[0] if absent else cell for cell, absent in zip(cells, missing, strict=True)]
             try:
                 return _array_reader(name, np.array(list(map(_in_utc, filled)), dtype), missing)
             except OverflowError:
                 continue
-    row = next(
-        (k for k, cell in enumerate(cells) if not missing[k] and not isinstance(cell, numbers.Real)), 0
-    )
+    row = next((k for k, cell in enumerate(cells) if not missing[k] and not isinstance(cell, numbers.Real)), 0)
     raise DataError(
         f"Column {quoted(name)} mixes kinds of values: row {row} (counting from 0) holds {quoted(cells[row])}. "
         "Make it all numbers, all dates or all text, with None or NaN for missing values."
@@ -135,9 +124,7 @@ def _pandas_reader(name: str, series: Any) -> Reader:
     import pandas as pd
 
     dtype, length = series.dtype, len(series)
-    if isinstance(dtype, np.dtype) and not (
-        dtype.kind == "O" and pd.api.types.infer_dtype(series) == "string"
-    ):
+    if isinstance(dtype, np.dtype) and not (dtype.kind == "O" and pd.api.types.infer_dtype(series) == "string"):
         return _array_reader(name, series.values, None)
     array = getattr(series, "array", series)
     if isinstance(dtype, pd.CategoricalDtype):
@@ -160,23 +147,15 @@ def _pandas_reader(name: str, series: Any) -> Reader:
         return _array_reader(name, moments.to_numpy(), None)
     if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
         plain = dtype.numpy_dtype
-        return Reader(
-            "number", length, lambda a, b: Numbers(array[a:b].to_numpy(plain, na_value=0), array[a:b].isna())
-        )
+        return Reader("number", length, lambda a, b: Numbers(array[a:b].to_numpy(plain, na_value=0), array[a:b].isna()))
     return _array_reader(name, np.asarray(array), None)
 
 
 def aligned(name: str, values: Any, index: Any) -> Any:
     """A pandas Series with its rows in the order of the index; anything else as it is."""
-    if (
-        index is None
-        or not is_instance(values, "pandas", "Series", "DataFrame")
-        or values.index.equals(index)
-    ):
+    if index is None or not is_instance(values, "pandas", "Series", "DataFrame") or values.index.equals(index):
         return values
-    if len(values) != len(index) or not (
-        values.index.is_unique and index.is_unique and index.isin(values.index).all()
-    ):
+    if len(values) != len(index) or not (values.index.is_unique and index.is_unique and index.isin(values.index).all()):
         raise DataError(
             f"The index of {quoted(name)} does not match that of the other data, so rows cannot be paired. "
             "Give both the same index, or pass .to_numpy() to pair rows by position."
@@ -196,9 +175,7 @@ def index_of(*values: Any) -> Any:
 class ColumnsSource(MemorySource):
     """Columns are fetched by name when first needed."""
 
-    def __init__(
-        self, names: Sequence[str], fetch: Callable[[str], Any], length: int, index: Any = None
-    ) -> None:
+    def __init__(self, names: Sequence[str], fetch: Callable[[str], Any], length: int, index: Any = None) -> None:
         self.names, self.length, self.index = names, length, index
         self._fetch = fetch
         self._readers: dict[str, Reader] = {}
@@ -227,18 +204,11 @@ def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
 def mapping_source(columns: Mapping[Any, Any], index: Any = None, length: int | None = None) -> ColumnsSource:
     named = {str(name): values for name, values in columns.items()}
     index = index_of(*named.values()) if index is None else index
-    if (
-        all(isinstance(values, str) or not hasattr(values, "__len__") for values in named.values())
-        and length is None
-    ):
+    if all(isinstance(values, str) or not hasattr(values, "__len__") for values in named.values()) and length is None:
         named = {name: [value] for name, value in named.items()}  # One row, as in predict({"x": 3}).
     if length is None:
-        sized = (
-            values for values in named.values() if not isinstance(values, str) and getattr(values, "ndim", 1)
-        )
-        length = len(
-            index if index is not None else next((each for each in sized if hasattr(each, "__len__")), ())
-        )
+        sized = (values for values in named.values() if not isinstance(values, str) and getattr(values, "ndim", 1) > 0)
+        length = len(index if index is not None else next((each for each in sized if hasattr(each, "__len__")), ()))
     return ColumnsSource(list(named), lambda name: aligned(name, named[name], index), length, index)
 
 
@@ -255,9 +225,7 @@ class JoinedSource(Source):
         base.require_local("An option given as an array, rather than as a column's name,")
         self.base, self.names, self.length = base, [*base.names, *columns], base.length
         self.index = index_of(*columns.values()) if base.index is None else base.index
-        self._extra = {
-            name: reader(name, aligned(name, values, self.index)) for name, values in columns.items()
-        }
+        self._extra = {name: reader(name, aligned(name, values, self.index)) for name, values in columns.items()}
         self.replayable, self.notes, self.in_memory = base.replayable, base.notes, base.in_memory
         self.attached, self.threads = base.attached, base.threads
         if base.length is not None:
@@ -291,8 +259,4 @@ class JoinedSource(Source):
         self.notes = self.base.notes
 
     def _column(self, batch: Batch, name: str) -> Column:
-        return (
-            self._extra[name].read(batch.start, batch.start + batch.length)
-            if name in self._extra
-            else batch[name]
-        )
+        return self._extra[name].read(batch.start, batch.start + batch.length) if name in self._extra else batch[name]

@@ -27,11 +27,7 @@ def is_sparse(values: object) -> bool:
 def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) -> MemorySource:
     """An array's columns, under `names` if there are any. `stem` is x or y."""
     title = "X" if stem == "x" else stem
-    if (
-        type(values) is not np.ndarray
-        and not is_sparse(values)
-        and not is_instance(values, "numpy.ma", "MaskedArray")
-    ):
+    if type(values) is not np.ndarray and not is_sparse(values) and not is_instance(values, "numpy.ma", "MaskedArray"):
         if is_instance(values, "pandas", "Series") or is_instance(values, "polars", "Series"):
             own = values.name if isinstance(values.name, str) and values.name else stem
             return mapping_source({names[0] if names and len(names) == 1 else own: values})
@@ -41,9 +37,7 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
             )
         values = as_array(values, title)
     if values.ndim not in (1, 2) and (values.ndim or names is None):
-        raise DataError(
-            f"{title} has shape {values.shape}. Give it one row per observation, and one or more columns."
-        )
+        raise DataError(f"{title} has shape {values.shape}. Give it one row per observation, and one or more columns.")
     # For a model of several columns, one vector is one new row.
     matrix = values if values.ndim == 2 else values.reshape((1, -1) if names and len(names) > 1 else (-1, 1))
     count = matrix.shape[1]
@@ -52,9 +46,7 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
             f"{title} has {count:,} columns, and the limit is {limit:,}. If its rows are variables, transpose it."
         )
     if names is not None and len(names) != count:
-        raise DataError(
-            f"{title} has {count} columns, but the model needs {len(names)}: {quoted(', '.join(names))}."
-        )
+        raise DataError(f"{title} has {count} columns, but the model needs {len(names)}: {quoted(', '.join(names))}.")
     names = _numbered(stem, count) if names is None else tuple(names)
     if type(matrix) is np.ndarray and matrix.dtype.kind in "fiub":
         return MatrixSource(matrix, names)
@@ -72,7 +64,8 @@ class _Numeric(MemorySource):
         return {name: k for k, name in enumerate(self.names)}
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
-        return ("number",) * len(names)
+        number: Kind = "number"
+        return (number,) * len(names)
 
 
 class MatrixSource(_Numeric):
@@ -104,9 +97,7 @@ class SparseSource(_Numeric):
 
 
 @lru_cache(64)
-def _joined_names(
-    x: tuple[str, ...], y: tuple[str, ...]
-) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
+def _joined_names(x: tuple[str, ...], y: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...], tuple[str, ...]]:
     taken = set(x)
     responses = {f"{name} (response)" if name in taken else name: name for name in y}
     return responses, tuple(responses), (*x, *responses)
@@ -117,9 +108,7 @@ class SideBySide(MemorySource):
 
     def __init__(self, x: MemorySource, y: MemorySource) -> None:
         if x.length != y.length:
-            raise DataError(
-                f"X has {x.length:,} rows, but y has {y.length:,}. Give X one row for each value of y."
-            )
+            raise DataError(f"X has {x.length:,} rows, but y has {y.length:,}. Give X one row for each value of y.")
         self._x, self._y = x, y
         self.responses, self.response_names, self.names = _joined_names(tuple(x.names), tuple(y.names))
         self.length, self.index = x.length, y.index if x.index is None else x.index
@@ -129,8 +118,7 @@ class SideBySide(MemorySource):
             return self._x.kinds(names)
         own = iter(self._x.kinds([name for name in names if name not in self.responses]))
         return tuple(
-            self._y.kinds([self.responses[name]])[0] if name in self.responses else next(own)
-            for name in names
+            self._y.kinds([self.responses[name]])[0] if name in self.responses else next(own) for name in names
         )
 
     def matrix(self, names: tuple[str, ...], start: int, stop: int) -> Array | None:
@@ -138,6 +126,4 @@ class SideBySide(MemorySource):
 
     def column(self, name: str, start: int, stop: int) -> Column:
         response = self.responses.get(name)
-        return (
-            self._x.column(name, start, stop) if response is None else self._y.column(response, start, stop)
-        )
+        return self._x.column(name, start, stop) if response is None else self._y.column(response, start, stop)

@@ -19,9 +19,7 @@ def taken(column: Column, rows: Any) -> Column:
 
 def subset(batch: Batch, rows: Array, start: int = 0) -> Batch:
     """These rows of the batch, which messages still name by their original place."""
-    return Batch(
-        start, len(rows), lambda name: taken(batch[name], rows), lambda some: batch.where(rows[list(some)])
-    )
+    return Batch(start, len(rows), lambda name: taken(batch[name], rows), lambda some: batch.where(rows[list(some)]))
 
 
 class HeldSource(MemorySource):
@@ -65,9 +63,7 @@ def collect(source: Source, names: Sequence[str]) -> Batch:
     """These columns of every row. Nothing is copied that is already in memory."""
     if source.in_memory:
         return next(source.batches(names, 2**62))
-    batches = list(
-        source.scan(names, lambda batch: ({name: batch[name] for name in names}, batch.length), 2**18)
-    )
+    batches = list(source.scan(names, lambda batch: ({name: batch[name] for name in names}, batch.length), 2**18))
     columns = {name: _joined([parts.pop(name) for parts, _ in batches]) for name in names}
     return Batch(0, sum(length for _, length in batches), columns.__getitem__)
 
@@ -84,9 +80,7 @@ def _joined(parts: list[Any]) -> Column:
         for part in parts
     ]
     missing = (
-        np.concatenate([part.absent() for part in parts])
-        if any(part.missing is not None for part in parts)
-        else None
+        np.concatenate([part.absent() for part in parts]) if any(part.missing is not None for part in parts) else None
     )
     return Numbers(np.concatenate(values), missing, ticks)
 

@@ -50,8 +50,7 @@ def frame_piece(frame: pl.DataFrame, place: Place | None = None, share: float | 
 
 def kinds_differ(name: str, earlier: Kind, found: Kind, where: str, remedy: str) -> DataError:
     return DataError(
-        f"Column {quoted(name)} holds {KIND_WORDS[found]} in {where}, "
-        f"but {KIND_WORDS[earlier]} before. {remedy}"
+        f"Column {quoted(name)} holds {KIND_WORDS[found]} in {where}, but {KIND_WORDS[earlier]} before. {remedy}"
     )
 
 
@@ -195,9 +194,7 @@ class IteratorSource(StreamSource):
                     self._spool.append(self._checked(following[1], following[0], kept))
                 yield self._spool.piece(position, names)
 
-    def _checked(
-        self, frame: MemorySource, number: int, names: Sequence[str], share: float | None = None
-    ) -> Piece:
+    def _checked(self, frame: MemorySource, number: int, names: Sequence[str], share: float | None = None) -> Piece:
         if frame.length:
             try:
                 frame.require(names)
@@ -235,9 +232,7 @@ class _Spool:
 
     def append(self, piece: Piece) -> None:
         names = (self._names or ()) if piece.length else ()
-        self._pieces.append(
-            (piece.length, {name: self._store(piece.column(name, 0, piece.length)) for name in names})
-        )
+        self._pieces.append((piece.length, {name: self._store(piece.column(name, 0, piece.length)) for name in names}))
 
     def piece(self, position: int, names: Sequence[str]) -> Piece:
         length, stored = self._pieces[position]
@@ -261,9 +256,7 @@ class _Spool:
             offset = self._file.seek(0, 2)
             np.save(self._file, array, allow_pickle=False)
         except OSError as error:
-            raise DataError(
-                f"The frames cannot be kept on disk ({error}). Point TMPDIR at more space."
-            ) from None
+            raise DataError(f"The frames cannot be kept on disk ({error}). Point TMPDIR at more space.") from None
         return partial(self._read, offset)
 
     def _read(self, offset: int) -> Array:

@@ -54,9 +54,7 @@ class _Reach:
 class _Scene:
     """The data on one panel, after one pass. `more` makes further summaries from a batch and its x and y."""
 
-    def __init__(
-        self, fit: Estimates, more: Callable[[Rows, Floats, Floats], list[Any]] | None = None
-    ) -> None:
+    def __init__(self, fit: Estimates, more: Callable[[Rows, Floats, Floats], list[Any]] | None = None) -> None:
         self.fit, self.predictors = fit, Predictors.of(fit)
         predictors = self.predictors
 
@@ -110,9 +108,7 @@ class _Scene:
             lines.append((line, self.predictors.name_of(group)))
             if level and self.fit.sigma > 0:
                 banded = True
-                self.axes.fill_between(
-                    x, *confidence, color=colour, alpha=0.25, linewidth=0, gid="confidence"
-                )
+                self.axes.fill_between(x, *confidence, color=colour, alpha=0.25, linewidth=0, gid="confidence")
                 for edge in self.predictors.curve(group, x, "prediction", level)[1:]:
                     self.axes.plot(x, edge, color=colour, linewidth=0.9, linestyle="--", gid="prediction")
         lines = lines if self.coloured else [(lines[0][0], "fit")]

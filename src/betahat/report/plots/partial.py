@@ -25,9 +25,7 @@ def partial_plot(fit: Estimates, positions: list[int], *, chosen: bool) -> Plot:
             "Remove a column from each dependency."
         )
     if chosen and len(known) > _MOST_PANELS:
-        raise LimitError(
-            f"terms= names {len(known):,} coefficients, and a figure holds {_MOST_PANELS}. Name fewer."
-        )
+        raise LimitError(f"terms= names {len(known):,} coefficients, and a figure holds {_MOST_PANELS}. Name fewer.")
     shown = known if chosen else known[:_DEFAULT_PANELS]
     # What the other columns leave of column k is X(X'X)⁻¹eₖ over (X'X)⁻¹ₖₖ, so nothing is refitted.
     leftovers = Doubles(fit.directions[shown] / solution.inverse_diagonal[shown, None]) @ solution.whitener
@@ -47,8 +45,7 @@ def partial_plot(fit: Estimates, positions: list[int], *, chosen: bool) -> Plot:
     figure.add_caption(
         "Both axes show what the other columns leave unexplained, so each slope is the model's coefficient.",
         f"Not identified, so not drawn: {unknown}." * bool(unknown),
-        f"These are the first {len(shown)} of {len(known):,}; choose with terms=."
-        * (len(shown) < len(known)),
+        f"These are the first {len(shown)} of {len(known):,}; choose with terms=." * (len(shown) < len(known)),
         key_to(found[0]),
     )
     return figure

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from betahat.arrays import Floats, Integers
-from betahat.design.coding import level_name
 from betahat.design.values import widened
 from betahat.estimates import Estimates
 from betahat.formula.functions import columns_in, function_of
 from betahat.formula.syntax import Call, Name, Node
 from betahat.inference.prediction import Predictor
+from betahat.moments import level_name
 from betahat.report.plots.canvas import COLOURS
 from betahat.rows import Rows
 from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Labels, Numbers
@@ -105,7 +105,5 @@ def _column_of(factor: Node) -> str | None:
 
 def scattered(rows: Rows) -> Floats:
     """A number in [0, 1) for each row: evenly spread, and the same every time."""
-    turns: Floats = (
-        (rows.batch.start + np.arange(rows.batch.length, dtype=np.float64)) * ((math.sqrt(5) - 1) / 2) % 1.0
-    )
+    turns: Floats = (rows.batch.start + np.arange(rows.batch.length, dtype=np.float64)) * ((math.sqrt(5) - 1) / 2) % 1.0
     return turns

@@ -29,9 +29,7 @@ class ClusterSource(Source):
         return iter(())
 
     @abstractmethod
-    def mapped(
-        self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int
-    ) -> Any:
+    def mapped(self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int) -> Any:
         """A lazy frame of the task's outputs × rows."""
 
 

@@ -35,16 +35,13 @@ class DaskSource(ClusterSource):
         # Dask knows no more of a column of objects than that it is one, and they are mostly text.
         sample = pandas_source(self._sample)
         return tuple(
-            "label" if self.frame.dtypes[self._labels[name]] == "O" else sample.kinds([name])[0]
-            for name in names
+            "label" if self.frame.dtypes[self._labels[name]] == "O" else sample.kinds([name])[0] for name in names
         )
 
     def _prepared(self, names: Sequence[str], task: Callable[[Batch], Any], rows: int) -> tuple[Any, Pass]:
         frame = self.frame[[self._labels[name] for name in names or self.names[:1]]]
         categorical = [name for name in names if frame.dtypes[self._labels[name]] == "category"]
-        return frame, Pass(
-            names, task, rows, [name for name in categorical if not frame[self._labels[name]].cat.known]
-        )
+        return frame, Pass(names, task, rows, [name for name in categorical if not frame[self._labels[name]].cat.known])
 
     def reduce(
         self,
@@ -54,24 +51,19 @@ class DaskSource(ClusterSource):
         rows: int,
     ) -> Result:
         frame, work = self._prepared(names, task, rows)
-        shared, merger = (
-            dask.delayed(each, traverse=False, pure=False) for each in (_Opaque(work), _Opaque(merge))
-        )
+        shared, merger = (dask.delayed(each, traverse=False, pure=False) for each in (_Opaque(work), _Opaque(merge)))
         level = [
             dask.delayed(_on_partition, pure=False)(shared, merger, part, k)
             for k, part in enumerate(frame.to_delayed())
         ]
         while len(level) > 1:
             level = [
-                dask.delayed(_merged, pure=False)(merger, *level[k : k + FAN_IN])
-                for k in range(0, len(level), FAN_IN)
+                dask.delayed(_merged, pure=False)(merger, *level[k : k + FAN_IN]) for k in range(0, len(level), FAN_IN)
             ]
         result: Result = level[0].compute().value
         return result
 
-    def mapped(
-        self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int
-    ) -> Any:
+    def mapped(self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int) -> Any:
         frame, work = self._prepared(names, task, rows)
         return frame.map_partitions(_outputs, _Opaque(work), list(outputs), meta=dict.fromkeys(outputs, "f8"))
 
@@ -111,16 +103,12 @@ def array_source(
     for stem, values in {"x": X, **others}.items():
         array = values if is_dask_array(values) else dask.array.from_array(np.asarray(values))
         if array.ndim not in (1, 2) or array.shape[0] < X.shape[0] or array.shape[0] > X.shape[0]:
-            raise DataError(
-                f"{stem} has shape {array.shape}, but X has {X.shape[0]} rows. Give it one row for each."
-            )
+            raise DataError(f"{stem} has shape {array.shape}, but X has {X.shape[0]} rows. Give it one row for each.")
         if np.isnan(array.shape[0] + X.shape[0]):
             raise DataError(
                 "The sizes of the Dask arrays' chunks are unknown. Call .compute_chunk_sizes() on each first."
             )
-        columns[stem] = matrix_source(
-            np.zeros((0, *array.shape[1:])), stem, names if stem == "x" else None
-        ).names
+        columns[stem] = matrix_source(np.zeros((0, *array.shape[1:])), stem, names if stem == "x" else None).names
         blocks.append(array.rechunk((X.chunks[0], -1)[: array.ndim]))
     meta = _frame(list(columns.values()), *(np.zeros((0, *block.shape[1:]), block.dtype) for block in blocks))
     rows = zip(*(block.to_delayed().ravel() for block in blocks), strict=True)
@@ -129,9 +117,7 @@ def array_source(
 
 
 def _frame(names: list[Sequence[str]], *blocks: Any) -> Any:
-    parts = [
-        pd.DataFrame(block, columns=list(own), copy=False) for own, block in zip(names, blocks, strict=True)
-    ]
+    parts = [pd.DataFrame(block, columns=list(own), copy=False) for own, block in zip(names, blocks, strict=True)]
     return pd.concat(parts, axis=1)
 
 

@@ -48,7 +48,8 @@ class SparkSource(ClusterSource):
         chosen = self.frame.select(*(functions.col("`" + name.replace("`", "``") + "`") for name in names))
 
         def on_partition(batches: Iterator[Any]) -> Iterator[Any]:
-            part, total = TaskContext.get().partitionId(), []  # type: ignore[union-attr]
+            part = TaskContext.get().partitionId()
+            total: list[Any] = []
             try:
                 for result in work.results(map(_source, _gathered(batches, rows)), part):
                     total = [merge_all(merge, *total, result)]
@@ -62,9 +63,7 @@ class SparkSource(ClusterSource):
             )
 
         results = chosen.mapInArrow(on_partition, _RESULTS)
-        count = (
-            chosen.rdd.getNumPartitions() if "connect" not in type(chosen).__module__ else _ASSUMED_PARTITIONS
-        )
+        count = chosen.rdd.getNumPartitions() if "connect" not in type(chosen).__module__ else _ASSUMED_PARTITIONS
         while count > FAN_IN:
             results, count = (
                 results.groupBy(functions.floor(results["part"] / FAN_IN)).applyInArrow(on_branch, _RESULTS),
@@ -76,9 +75,7 @@ class SparkSource(ClusterSource):
             raise total
         return total
 
-    def mapped(
-        self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int
-    ) -> Any:
+    def mapped(self, names: Sequence[str], task: Callable[[Batch], Floats], outputs: Sequence[str], rows: int) -> Any:
         """Spark's rows have no order to pair them by, so the outputs follow the frame's own columns."""
         work, added = (
             Pass(names, task, rows),
@@ -87,7 +84,7 @@ class SparkSource(ClusterSource):
 
         def on_partition(batches: Iterator[Any]) -> Iterator[Any]:
             for table in _gathered(batches, rows):
-                values = np.hstack(list(work.results([_source(table)], TaskContext.get().partitionId())))  # type: ignore[union-attr]
+                values = np.hstack(list(work.results([_source(table)], TaskContext.get().partitionId())))
                 for name, column in zip(added, values, strict=True):
                     table = table.append_column(name, pa.array(column))
                 yield from table.to_batches()
@@ -99,15 +96,11 @@ class SparkSource(ClusterSource):
 def _kind(name: str, kind: Any) -> Kind:
     if isinstance(kind, types.NumericType | types.BooleanType | types.NullType):
         return "number"
-    if isinstance(
-        kind, types.DateType | types.TimestampType | types.TimestampNTZType | types.DayTimeIntervalType
-    ):
+    if isinstance(kind, types.DateType | types.TimestampType | types.TimestampNTZType | types.DayTimeIntervalType):
         return "time"
     if isinstance(kind, types.StringType):
         return "label"
-    raise DataError(
-        f"Column {quoted(name)} holds {kind.simpleString()}. Convert it to numbers, dates or text."
-    )
+    raise DataError(f"Column {quoted(name)} holds {kind.simpleString()}. Convert it to numbers, dates or text.")
 
 
 def _gathered(batches: Iterable[Any], rows: int) -> Iterator[Any]:
@@ -140,8 +133,6 @@ def _unpacked(merge: Callable[[Any, Any], Any], cells: list[dict[str, Any]]) -> 
     """The merged results in the order of their partitions, or the first error among them."""
     results = [cloudpickle.loads(cell["result"]) for cell in sorted(cells, key=lambda cell: cell["part"])]
     try:
-        return next((each for each in results if isinstance(each, BetahatError)), None) or merge_all(
-            merge, *results
-        )
+        return next((each for each in results if isinstance(each, BetahatError)), None) or merge_all(merge, *results)
     except BetahatError as error:
         return error

@@ -22,9 +22,7 @@ _FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
 
 
 class ColumnReader:
-    def __init__(
-        self, name: str, file: File, numerals: Numerals, *, category: bool, as_written: bool
-    ) -> None:
+    def __init__(self, name: str, file: File, numerals: Numerals, *, category: bool, as_written: bool) -> None:
         """A `category` is a column that the model uses only to tell rows apart."""
         self.name, self._file, self._category = name, file, category
         self._numerals, self.dates = numerals, Dates(file.date_order)
@@ -95,9 +93,7 @@ class ColumnReader:
             if self._category:
                 if fits.all() and (content == "time" or self._codes_are_numbers(distinct)):
                     return content
-            elif 2 * fits.sum() >= len(distinct) or cells.is_in(
-                distinct.filter(fits).implode()
-            ).sum() * 2 > len(cells):
+            elif 2 * fits.sum() >= len(distinct) or cells.is_in(distinct.filter(fits).implode()).sum() * 2 > len(cells):
                 return content
         self._distinct_words = len(distinct)
         return "label"
@@ -121,9 +117,7 @@ class ColumnReader:
     def _present(self, cells: pl.Series) -> pl.Series:
         """Without padding, and with null for each way of writing a missing number."""
         cells = cells.str.strip_chars()
-        return cells.set(
-            (cells.str.to_lowercase().is_in(_MISSING) | cells.is_in(self._na)).fill_null(True), None
-        )
+        return cells.set((cells.str.to_lowercase().is_in(_MISSING) | cells.is_in(self._na)).fill_null(True), None)
 
     def read(self, cells: pl.Series, lines: Lines) -> pl.Series:
         reject = partial(self._reject, cells, lines)
@@ -218,9 +212,7 @@ class ColumnReader:
 
     def _reject(self, cells: pl.Series, lines: Lines, chosen: pl.Series, complaint: str) -> NoReturn:
         row = chosen.arg_true()[0]
-        raise DataError(
-            f"{lines.place([row])}, column {quoted(self.name)}: {quoted(cells[row].strip())} {complaint}"
-        )
+        raise DataError(f"{lines.place([row])}, column {quoted(self.name)}: {quoted(cells[row].strip())} {complaint}")
 
     def notes(self) -> list[str]:
         column = f"Column {quoted(self.name)}"
@@ -228,7 +220,5 @@ class ColumnReader:
         if self._numerals.percent:
             notes.append(f"{column} is in percent and was read as fractions: 5% is 0.05.")
         for level in sorted(self._levels_like_missing):
-            notes.append(
-                f"{column} has a level {quoted(level)}. If that means missing, use {setting('na', [level])}."
-            )
+            notes.append(f"{column} has a level {quoted(level)}. If that means missing, use {setting('na', [level])}.")
         return notes

@@ -47,9 +47,7 @@ class Dates:
         parts = cells.str.extract_groups(_PATTERN).struct.unnest()
         if (parts["part"].str.len_bytes() > 6).any():
             self._unit = "ns"
-        self._iso = next(
-            (form for form in _ISO_FORMATS if self._as_iso(cells.head(1), form) is not None), None
-        )
+        self._iso = next((form for form in _ISO_FORMATS if self._as_iso(cells.head(1), form) is not None), None)
         self._learn_order(parts)
 
     def _learn_order(self, parts: pl.DataFrame) -> None:
@@ -109,9 +107,7 @@ def _moment(order: str, unit: Literal["us", "ns"]) -> pl.Expr:
     date = pl.format("{}-{}-{}", year, month, day).str.to_date("%Y-%m-%d", strict=False)
     half = pl.col("half").str.to_lowercase()
     hour = pl.when(half.is_null()).then(number("hour")).otherwise(number("hour") % 12 + 12 * (half == "pm"))
-    zone = pl.when(pl.col("sign") == "-").then(-1).otherwise(1) * (
-        60 * number("zone_hour") + number("zone_minute")
-    )
+    zone = pl.when(pl.col("sign") == "-").then(-1).otherwise(1) * (60 * number("zone_hour") + number("zone_minute"))
     digits = 6 if unit == "us" else 9
     fraction = pl.col("part").str.pad_end(digits, "0").str.head(digits).cast(pl.Int64).fill_null(0)
     seconds = ((date.cast(pl.Int64) * 24 + hour) * 60 + number("minute") - zone) * 60 + number("second")

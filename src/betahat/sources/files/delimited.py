@@ -86,9 +86,7 @@ class Delimited(Cells):
         with self._text.stream() as stream:
             line, unfinished = self._header_end + 1, None
             pending = _skip_lines(iter(stream), self._header_end)
-            ahead = ordered_map(
-                parse, blocks.read_blocks(stream, size, self.name, quotes=True), _BLOCKS_AT_ONCE
-            )
+            ahead = ordered_map(parse, blocks.read_blocks(stream, size, self.name, quotes=True), _BLOCKS_AT_ONCE)
             for block, assumed, frame in chain(ahead, [(b"", {}, None)]):
                 if not block and (unfinished or not pending):
                     break
@@ -97,9 +95,7 @@ class Delimited(Cells):
                 pending, unfinished = b"", None
                 try:
                     grid, lines = (
-                        self._irregular(block, line, types)
-                        if frame is None
-                        else self._regular(block, line, frame)
+                        self._irregular(block, line, types) if frame is None else self._regular(block, line, frame)
                     )
                 except _OpenQuoteError as error:
                     pending, unfinished = block, error
@@ -167,9 +163,7 @@ class Delimited(Cells):
             if length < self._named:
                 cut = not text.endswith(("\n", "\r")) and next(records, None) is None
                 cause = "The file ends there, so it is probably truncated: copy it again, or delete the line."
-                raise self._ragged(
-                    record, cause if cut else "Complete the row, or delete it if it is a remark."
-                )
+                raise self._ragged(record, cause if cut else "Complete the row, or delete it if it is a remark.")
             if length > len(self.header) and used_width(record.cells) > len(self.header):
                 raise self._ragged(record, f"Put quotes around any cell that holds {self.sep!r}.")
             yield record

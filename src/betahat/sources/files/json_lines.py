@@ -78,7 +78,4 @@ class JsonLines(Cells):
 
     def _cells(self, row: dict[str, object]) -> list[str]:
         values = map(row.get, self.header)
-        return [
-            "" if value is None else value if isinstance(value, str) else json.dumps(value)
-            for value in values
-        ]
+        return ["" if value is None else value if isinstance(value, str) else json.dumps(value) for value in values]

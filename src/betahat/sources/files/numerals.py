@@ -51,9 +51,7 @@ def _undressed(cells: pl.Series) -> pl.Series:
 
 def look_numeric(cells: pl.Series, thousands: str | None) -> pl.Series:
     bare = _undressed(cells.str.replace_all("_", " ") if thousands == "_" else cells)
-    return (
-        bare.str.contains("|".join(_PATTERNS.values())) | cells.cast(pl.Float64, strict=False).is_not_null()
-    )
+    return bare.str.contains("|".join(_PATTERNS.values())) | cells.cast(pl.Float64, strict=False).is_not_null()
 
 
 class Numerals:
@@ -80,8 +78,7 @@ class Numerals:
         if (misfits := fits[other] & ~fits[decimal]).any():
             reject(
                 misfits,
-                f"does not fit the column's decimal mark {decimal!r}. "
-                f"Correct it, or use {setting('decimal', other)}.",
+                f"does not fit the column's decimal mark {decimal!r}. Correct it, or use {setting('decimal', other)}.",
             )
         digits = bare.str.replace_all(f"[{other}{_SPACES}]", "").str.replace(",", ".", literal=True)
         infinite = cells.str.contains(r"(?i)^[+-]?inf(inity)?$")

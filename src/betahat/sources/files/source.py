@@ -39,9 +39,7 @@ class FileSource(StreamSource):
         self._kinds: dict[str, Kind] = {}
         self._notes = dict.fromkeys(self._first.notes())
         self.notes = list(self._notes)
-        super().__init__(
-            self._first.name if len(self._inputs) == 1 else f"{len(self._inputs)} files", progress
-        )
+        super().__init__(self._first.name if len(self._inputs) == 1 else f"{len(self._inputs)} files", progress)
         self.require(request.file.text)
 
     def require(self, names: Sequence[str]) -> None:
@@ -109,6 +107,4 @@ def _require(table: Table, names: Sequence[str]) -> None:
             hint = suggestion(name, table.names, "columns")
             raise DataError(f"{table.name} has no column {quoted(name)}. {hint}".strip())
         if len(known) < len(table.names) and table.names.count(name) > 1:
-            raise DataError(
-                f"The header of {table.name} has more than one column {quoted(name)}. Rename one."
-            )
+            raise DataError(f"The header of {table.name} has more than one column {quoted(name)}. Rename one.")

@@ -106,21 +106,14 @@ class TypedTable(Table):
 
     def kinds(self, names: Sequence[str]) -> list[Kind | None]:
         types = [self._types[self._stored[name]] for name in names]
-        return [
-            None if dtype == pl.Null else kind_of(name, dtype)
-            for name, dtype in zip(names, types, strict=True)
-        ]
+        return [None if dtype == pl.Null else kind_of(name, dtype) for name, dtype in zip(names, types, strict=True)]
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
-        chosen = self._frame.select(
-            pl.nth(self._stored[name]).alias(name) for name in names or self.names[:1]
-        )
+        chosen = self._frame.select(pl.nth(self._stored[name]).alias(name) for name in names or self.names[:1])
         start = 0
         with polars_errors(self._failure):
             for frame in [chosen.collect()] if self.length <= rows else collect_in_batches(chosen, rows):
-                yield frame_piece(
-                    frame, partial(self._place, start), (start + frame.height) / (self.length or 1)
-                )
+                yield frame_piece(frame, partial(self._place, start), (start + frame.height) / (self.length or 1))
                 start += frame.height
 
     def _place(self, start: int, rows: Sequence[int]) -> str:

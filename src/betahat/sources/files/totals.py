@@ -73,9 +73,7 @@ class Totals:
         self.notes["last"] = f"{grid.lines.place([last])} is a row of totals, and was left out."
         return rest, values
 
-    def _ends_in_sums(
-        self, grid: Grid, label: str, values: Values, sums: Mapping[str, float], rows: int
-    ) -> bool:
+    def _ends_in_sums(self, grid: Grid, label: str, values: Values, sums: Mapping[str, float], rows: int) -> bool:
         """Whether to drop a last row that its label alone does not give away."""
         last = grid.frame.height - 1
         if last < 0 or rows + last < _FEWEST_ADDENDS:
@@ -104,9 +102,7 @@ class Totals:
             return grid
         row = labelled.arg_true()[0]
         self._require_choice(grid, row, f"is labelled {quoted(first[row].strip())}")
-        self.notes.setdefault(
-            "labelled", f"Rows labelled as totals were left out, from {grid.lines.place([row])}."
-        )
+        self.notes.setdefault("labelled", f"Rows labelled as totals were left out, from {grid.lines.place([row])}.")
         return grid.only(~labelled.to_numpy())
 
     def _require_choice(self, grid: Grid, row: int, evidence: str) -> None:
@@ -130,13 +126,9 @@ def _added(sums: Mapping[str, float], values: Values) -> dict[str, float]:
     return added
 
 
-def _matches(
-    last: Mapping[str, object], sums: Mapping[str, float], tolerance: float = 1e-3
-) -> tuple[int, int]:
+def _matches(last: Mapping[str, object], sums: Mapping[str, float], tolerance: float = 1e-3) -> tuple[int, int]:
     """How many of the last row's numbers are their column's sum, and how many there are."""
-    pairs = [
-        (value, total) for name, total in sums.items() if isinstance(value := last.get(name), int | float)
-    ]
+    pairs = [(value, total) for name, total in sums.items() if isinstance(value := last.get(name), int | float)]
     return sum(
         abs(value) not in (0, 1) and math.isclose(value, total, rel_tol=tolerance) for value, total in pairs
     ), len(pairs)
