@@ -37,7 +37,8 @@ def dask():
         formula, frame = write(folder), dd.read_parquet(folder)
 
         def peer(solver):
-            X, y = (frame[columns].to_dask_array(lengths=True) for columns in (NAMES, "y"))
+            both = frame[[*NAMES, "y"]].to_dask_array().compute_chunk_sizes()
+            X, y = both[:, :-1], both[:, -1]
             fit = LinearRegression(solver=solver, C=1e12).fit(X, y)
             return np.append(fit.intercept_, fit.coef_)
 

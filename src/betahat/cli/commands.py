@@ -118,7 +118,7 @@ def _described(fit: "bh.Fit", level: float, form: str | None, check: bool = Fals
     from betahat.report.tables import as_json, records
 
     if form == "json":
-        more = (
+        more: dict[str, Any] = (
             {}
             if fit.rational is None
             else {"exact": {name: getattr(fit.exact, name) for name in ("coef", "rss", "r2")}}

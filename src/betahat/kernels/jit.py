@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from numba import njit, types
+from numba.core import codegen, config
 from numba.core.caching import FunctionCache
 
 Function = Callable[..., Any]
@@ -27,6 +28,12 @@ def _renew_lock() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
+
+
+@cache
+def cpu_features() -> set[str]:
+    features = config.CPU_FEATURES
+    return set((codegen.get_host_cpu_features() if features is None else features).split(","))
 
 
 def array(dtype: str, dimensions: int = 1, layout: str = "C") -> Any:
@@ -87,6 +94,9 @@ def kernel(*arguments: Any) -> Callable[[Function], Function]:
 
 
 def _compile(function: Function, signature: tuple[Any, ...]) -> Function:
+    # Each variant has cache files of its own, or processes that compile two at once could mix them up.
+    variant = [cell.cell_contents for cell in function.__closure__ or ()], config.CPU_NAME, sorted(cpu_features())
+    function.__qualname__ += "_" + hashlib.sha256(repr(variant).encode()).hexdigest()[:8]
     dispatcher: Any = njit(**_OPTIONS)(function)
     try:  # noqa: SIM105
         dispatcher._cache = _Cache(function)

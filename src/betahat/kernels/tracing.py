@@ -12,19 +12,14 @@ from typing import Any, Self
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 
-from betahat.kernels.jit import Function
+from betahat.kernels.jit import Function, cpu_features
 
 
-def _cpu_features() -> set[str]:
-    features = config.CPU_FEATURES
-    return set((codegen.get_host_cpu_features() if features is None else features).split(","))
-
-
-_FEATURES = _cpu_features()
+_FEATURES = cpu_features()
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 REGISTERS = 16 if "+sse2" in _FEATURES and "+avx512f" not in _FEATURES else 32
 

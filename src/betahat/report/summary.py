@@ -20,7 +20,7 @@ def equation(fit: Estimates) -> str:
     kept = np.flatnonzero(~np.isnan(fit.coef))
     shown, names = kept[:_EQUATION_TERMS], fit.names
     # An intercept far from the data, as with dates, is useless at four digits.
-    digits = 4 + max(0, min(11, round(math.log10(cancellation(fit)))))
+    digits = 4 + max(0, min(11, round(math.log10(min(1e11, cancellation(fit))))))
     text = linear_sum(fit.coef[shown], [names[k] for k in shown], digits)
     more = f" + {counted(len(kept) - len(shown), 'more term')}" if len(kept) > len(shown) else ""
     more += "".join(f" + effect of {name}" for name in fit.absorbed)
