@@ -3,6 +3,7 @@
 import os
 import sys
 import tempfile
+from uuid import uuid4
 
 import dask.dataframe as dd
 import numpy as np
@@ -47,7 +48,7 @@ def dask():
             "Dask, 20M × 10 from Parquet",
             lambda: coefficients(bh.ols(formula, frame)),
             [(2, peers)],
-            lambda: frame.sum().compute(),
+            lambda: frame.map_partitions(lambda part, _: part.sum(), uuid4().hex).compute(),
             1e-3,
         )
 
