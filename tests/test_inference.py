@@ -297,3 +297,13 @@ def test_intervals_cover_where_classical_ones_do_not(spec):
         covered += [low < 1 < high for low, high in (fit.confint()[1], fit.with_vcov(spec).confint()[1])]
     margin = 3 * np.sqrt(0.95 * 0.05 / runs)
     assert covered[0] / runs < 0.95 - margin < covered[1] / runs < 0.95 + margin
+
+
+@pytest.mark.parametrize(("nested", "k"), [("omit", 2), ("count", 9)])
+def test_wild_bootstrap_with_absorbed_clusters_has_the_t_of_the_fit(nested, k):
+    data = sample(5)
+    dummies = bh.ols("y ~ x + C(g)", data, vcov=bh.Cluster("g"))
+    fit = bh.ols("y ~ x | g", data, vcov=bh.Cluster("g", nested=nested))
+    result = fit.wild_bootstrap("x = 1")
+    assert result.statistic == pytest.approx(dummies.estimate("x - 1").t * np.sqrt((120 - k) / (120 - 9)))
+    assert result.p == dummies.wild_bootstrap("x = 1").p

@@ -10,7 +10,8 @@ from betahat.arrays import Floats
 from betahat.covariance import Cluster, is_count
 from betahat.errors import LimitError, UsageError, require_choice
 from betahat.estimates import Estimates
-from betahat.inference.factors import cluster_factor, parameter_count
+from betahat.inference.clustered import counted_parameters
+from betahat.inference.factors import cluster_factor
 from betahat.inference.grouping import Groups, GroupSums
 from betahat.inference.hypotheses import restrictions, scaled_departures
 from betahat.inference.wald import EXACT_FIT, Result, has_error, undefined
@@ -70,7 +71,7 @@ def wild_bootstrap(fit: Estimates, hypothesis: Any, q: Any, draws: int, seed: in
         # A draw that gives back the sample ties with it, and rounding must not decide that tie.
         extreme += int(np.count_nonzero(np.abs(moved @ direction) >= abs(observed) * (1 - 1e-9) * spread))
         total += len(multipliers)
-    t = observed / np.sqrt(cluster_factor("CR1", clusters, model.nobs, parameter_count(model)))
+    t = observed / np.sqrt(cluster_factor("CR1", clusters, model.nobs, counted_parameters(model, fit.rows(), spec)))
     how = f"All {total:,} patterns" if complete else f"{draws:,} draws, with seed {seed},"
     return Result(
         _NAME,

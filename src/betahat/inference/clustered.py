@@ -40,7 +40,7 @@ def clustered(model: Model, source: Source, spec: Cluster) -> Covariance:
         )
         scores = [each.total().values.T for each in sums]
     counts = [each.shape[1] for each in scores[:ways]]
-    parameters = parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
+    parameters = counted_parameters(model, source, spec)
     terms = [
         cluster_factor("CR1", min(counts) if spec.scale == "min" else each.shape[1], model.nobs, parameters)
         * cross(each, each)
@@ -49,6 +49,11 @@ def clustered(model: Model, source: Source, spec: Cluster) -> Covariance:
     meat = sum(term if len(subset) % 2 else -term for subset, term in zip(subsets, terms, strict=True))
     noise = CANCELLED * max(term.max() for term in terms) if ways > 1 else 0.0
     return replace(described(spec, counts, meat), noise=noise)
+
+
+def counted_parameters(model: Model, source: Source, spec: Cluster) -> int:
+    """The k of CR1's factor."""
+    return parameter_count(model) if spec.nested == "count" else model.counted_parameters(source, spec.columns)
 
 
 def described(spec: Cluster, counts: Sequence[int], meat: Any) -> Covariance:
