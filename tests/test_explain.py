@@ -106,3 +106,14 @@ def test_a_name_stays_text():
         for html in document.html(), MarkdownIt().enable("table").render(document.markdown()):
             assert words(html).count(ODD) == count and "<b>" not in html
         assert document.latex().count(r"\textless{}b\textgreater{}\$x\_1 \& 5\%") == count
+
+
+def test_absorbed_effects_do_not_count_as_columns():
+    panel = {"x": [1, 2, 3, 5, 4, 9], "y": [3, 4, 8, 9, 7, 17], "firm": [1, 1, 1, 2, 2, 2], "z": [0, 1, 0, 3, 1, 1]}
+    # Within the firms, x is -1 0 1 -1 -2 3 and y is -2 -1 3 -2 -4 6.
+    line = flat(bh.ols("y ~ x | firm", panel).explain())
+    assert "= 33/16 = 2.0625" in line
+    assert "the levels of firm are the same" in line
+    assert "gives the only solution" in flat(bh.ols("y ~ x + z | firm", panel).explain())
+    dependent = flat(quietly(bh.ols, "y ~ x + I(2*x) | firm", panel).explain())
+    assert "X has 2 columns but rank 1" in dependent

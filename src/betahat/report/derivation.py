@@ -43,7 +43,7 @@ def derivation(fit: Estimates) -> Document:
         ("The normal equations", _normal_equations),
     ]
     steps += [("The solution", _solution)]
-    steps += [("Why there are infinitely many solutions", _minimisers)] * (fit.rank < work.width)
+    steps += [("Why there are infinitely many solutions", _minimisers)] * (fit.model.rank < work.width)
     steps += [("Checks", _checks), ("What the coefficients mean", _meaning)]
     blocks: list[Block] = []
     # Sums of squares of very large data overflow, and are then shown as infinite.
@@ -173,12 +173,13 @@ def _solution(work: Working) -> Iterator[Block]:
     elif work.is_line:
         xtx, xty = work.normal
         sums = ratio(f"{work.sum} x y", f"{work.sum} x^2")
-        yield Paragraph("With no intercept the line passes through the origin, and one division gives its slope:")
+        why = "With the effects taken out," if work.absorbed else "With no intercept"
+        yield Paragraph(f"{why} the line passes through the origin, and one division gives its slope:")
         yield Equations([typeset("b_1 = {} = {}", sums, _division(xty[0], xtx[0, 0], quantity(work.coef[0])))])
     else:
         yield Paragraph(
             "No column is a combination of the others, so elimination gives the only solution:"
-            if fit.rank == work.width
+            if fit.model.rank == work.width
             else f"Elimination, with 0 for {listing(fit.aliased)}, gives one of the solutions:"
         )
         rows = [[fit.names[k], _coefficient(work, k), written(work.coef[k], digits)] for k in work.shown]
@@ -199,7 +200,7 @@ def _minimisers(work: Working) -> Iterator[Block]:
     chosen = aliased[: _MOST_ACROSS - 1]
     directions = np.ldexp(solution.rows.hi[chosen, : work.width], exponents[chosen, None] - exponents)
     shortest = solutions(fit.model).min_norm
-    yield Paragraph(f"X has {counted(work.width, 'column')} but rank {fit.rank:,}, because in every row")
+    yield Paragraph(f"X has {counted(work.width, 'column')} but rank {fit.model.rank:,}, because in every row")
     yield Bullets(dependencies(fit.model))
     yield Paragraph(
         "Each dependency gives a direction v with Xv = 0. A step along it changes the coefficients but no "
@@ -269,7 +270,9 @@ def _slope_meaning(work: Working, column: int) -> Iterator[Block]:
     used = set(columns_in(*own.term))
     tied = [each.name for each in terms if each is not own and used & set(columns_in(*each.term))]
     unit = "day" if isinstance(own.term[0], Name) and fit.model.design.kinds.get(name) == "time" else "unit"
-    others = " and the other columns are the same" * (work.width > 1 + (work.intercept is not None))
+    held = ["the other columns"] * (work.width > 1 + (work.intercept is not None))
+    held += [f"the levels of {listing(work.absorbed)}"] * bool(work.absorbed)
+    others = f" and {' and '.join(held)} are the same" * bool(held)
     yield Paragraph(
         f"The slope {_coefficient(work, column)} is in units of {fit.response} per {unit} of {name}. Where "
         f"{name} is one {unit} larger{others}, the fitted {fit.response} is {written(magnitude(slope))} "

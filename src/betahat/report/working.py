@@ -68,7 +68,7 @@ class Working:
     @property
     def is_line(self) -> bool:
         """Whether there is one slope, with or without an intercept before it."""
-        return self.width == self.fit.rank == (2 if self.intercept == 0 else 1) and self.intercept != 1
+        return self.width == self.fit.model.rank == (2 if self.intercept == 0 else 1) and self.intercept != 1
 
     def number(self, column: int) -> int:
         """The subscript of a column and its coefficient: a leading intercept has 0."""
