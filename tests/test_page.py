@@ -25,6 +25,8 @@ PROBE = """<!doctype html><meta charset="utf-8"><pre></pre>
     images: [...page.images].map(image => [image.naturalWidth, image.width]),
     fractions: [...page.querySelectorAll("mfrac")].map(({children: [top, bottom]}) =>
       bottom.getBoundingClientRect().top - top.getBoundingClientRect().top),
+    bars: [...page.querySelectorAll("mover")].filter(each => each.textContent.endsWith("¯")).map(each =>
+      each.querySelector("mi").getBoundingClientRect().top - each.querySelector("mo").getBoundingClientRect().bottom),
     links: [...page.links].map(link => page.querySelector(link.hash + " h2").textContent),
     bold: page.querySelectorAll("b").length,
     text: page.body.innerText,
@@ -59,6 +61,7 @@ def test_in_chromium_at_desktop_and_phone_widths(tmp_path):
         assert all(natural >= shown >= 280 for natural, shown in view["images"])
         assert view["fractions"]
         assert min(view["fractions"]) > 5
+        assert min(view["bars"]) >= 1
         assert view["links"] == ["Summary", "Checks", "Plots", "Derivation"]
         assert view["bold"] == 0
         assert NAME in view["text"]

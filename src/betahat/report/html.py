@@ -33,7 +33,10 @@ def _symbol(text: str) -> str:
     if power := scientific(text):
         return f"<mn>{power[0]}</mn><mo>×</mo><msup><mn>10</mn><mn>{power[1].replace('-', '−')}</mn></msup>"
     if text[-1] in _ACCENTS:
-        return f'<mover accent="true"><mi>{text[0]}</mi><mo stretchy="false">{_ACCENTS[text[-1]]}</mo></mover>'
+        letter = f"<mi>{text[0]}</mi>"
+        # Chromium sets a bar directly on the letter, where it cannot be seen.
+        base = f'<mpadded height="0.6em">{letter}</mpadded>' if text[-1] == BAR else letter
+        return f'<mover accent="true">{base}<mo stretchy="false">{_ACCENTS[text[-1]]}</mo></mover>'
     if text in "()′":
         return f'<mo stretchy="false" lspace="0" rspace="0">{text}</mo>'
     tag = "mn" if text[0].isdigit() else "mo" if text == "Σ" or not text.isalpha() else "mi"

@@ -39,7 +39,10 @@ table { display: block; max-width: 100%; overflow-x: auto; margin: 0.8rem 0; bor
 th, td { padding: 0.2rem 0.6rem; white-space: nowrap; }
 td:first-child { white-space: normal; }
 th { border-bottom: 1px solid #1d2329; }
-tbody tr:nth-child(even) { background: #f3f5f7; }
+tbody tr:nth-child(even) { background: #1d23290d; }
+/* A shadow shows that more lies to the right; white that scrolls with the content covers it at the end. */
+table, .equation { background: linear-gradient(#fff, #fff) right / 1rem 100% no-repeat local,
+  linear-gradient(to left, #1d232955, #1d232900) right / 0.8rem 100% no-repeat; }
 math { font-size: 1.1em; }
 figure { margin: 0; }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(19rem, 100%), 1fr)); gap: 1rem; }

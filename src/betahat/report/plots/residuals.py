@@ -25,6 +25,7 @@ from betahat.report.plots.scatter import draw_cloud, key_to
 from betahat.rows import Rows, reduce_rows
 
 _LABELLED = 3
+_FEWEST_FOR_TREND = 10
 _QUANTILE_CELLS = (8192, 1)
 _GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
 
@@ -79,7 +80,8 @@ def residual_plots(fit: Estimates) -> Plot:
     _label(fourth, influential, 1, source.index)
     undefined = plain.counts.sum() - leverage.counts.sum()
     figure.add_caption(
-        "Orange lines are local means. The rows furthest out, or of most influence, are marked",
+        "Solid orange lines are local means." if plain.counts.sum() >= _FEWEST_FOR_TREND else "",
+        "The rows furthest out, or of most influence, are marked",
         "by their position from 0." if source.index is None else "by their index.",
         f"Rows of leverage 1 ({undefined:,.0f}) are only in the first panel." if undefined else "",
         key_to(plain),
@@ -89,7 +91,7 @@ def residual_plots(fit: Estimates) -> Plot:
 
 def _draw_with_trend(axes: Axes, cloud: Cloud) -> None:
     draw_cloud(axes, cloud)
-    if cloud.counts.sum() >= 10:
+    if cloud.counts.sum() >= _FEWEST_FOR_TREND:
         axes.plot(*cloud.trend(), color=ORANGE, linewidth=1.5)
 
 
