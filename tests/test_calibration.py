@@ -87,3 +87,24 @@ def test_only_straight_lines(formula):
 def test_bad_arguments(arguments):
     with pytest.raises(bh.UsageError):
         bh.ols("y ~ x", standards(), weights="w").calibrate(*arguments)
+
+
+def test_an_undefined_interval_has_a_reason():
+    data = {"x": [0, 1, 2, 3], "y": [0, 1, 3, 4], "run": [1, 1, 1, 1]}
+    with pytest.warns(bh.BetahatWarning, match="interval is undefined"):
+        found = bh.ols("y ~ x", data, vcov=bh.Cluster("run")).calibrate(2)
+    assert found.x == pytest.approx(1.5)
+    assert np.isnan([found.se, found.low, found.high]).all()
+
+
+def test_absorbed_factors_are_refused_by_name():
+    fit = bh.ols("y ~ x | run", {"x": [0, 1, 2, 3], "y": [0, 1, 3, 5], "run": [1, 1, 2, 2]})
+    with pytest.raises(bh.UsageError, match="absorbed factors"):
+        fit.calibrate(2)
+
+
+def test_a_date_comes_back_in_days_and_says_so():
+    days = np.arange("1970-01-11", "1970-01-15", dtype="datetime64[D]")
+    found = bh.ols("y ~ day", {"day": days, "y": [0, 1, 3, 4]}).calibrate(2)
+    assert found.x == pytest.approx(11.5)
+    assert "in days" in found.notes[0]

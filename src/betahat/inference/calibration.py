@@ -46,8 +46,13 @@ def model_columns(rows: Rows, columns: Sequence[int]) -> Floats:
 
 def _slope_term(fit: Estimates) -> CodedTerm:
     design = fit.model.design
+    if design.formula.absorbed:
+        raise UsageError(
+            "calibrate is not available with absorbed factors (|), because each level has a line of its own. "
+            "Fit y ~ x to the rows of the sample's level."
+        )
     slopes = [each for each in fit.model.coding.terms if each.term]
-    if len(slopes) != 1 or len(slopes[0].numeric) != 1 or design.factors or design.offsets or design.formula.absorbed:
+    if len(slopes) != 1 or len(slopes[0].numeric) != 1 or design.factors or design.offsets:
         raise UsageError(
             f"calibrate needs a straight line in one numeric term, but the model is {quoted(fit.formula)}. "
             "Fit y ~ x or y ~ 0 + x, without offsets."
@@ -138,7 +143,9 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration
     span = _calibrated_range(fit, term.span.start)
     outside = None if span is None else not span[0] - _slack(span) <= x <= span[1] + _slack(span)
     cautions, remarks = [], []
-    if not enclosed:
+    if math.isnan(se):
+        cautions.append("The interval is undefined, as the fit's standard errors are; the fit's notes say why.")
+    elif not enclosed:
         gap = f" Only values between {edges[0]:.6g} and {edges[1]:.6g} are ruled out." if edges else ""
         cautions.append(
             f"The {100 * level:g}% interval is unbounded, because the slope cannot be told from 0 at that level.{gap}"
@@ -154,6 +161,8 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration
         remarks.append("The calibrated range was not checked, as the fit has no rows. Supply them with data=.")
     if not all(isinstance(part, Name) for part in (*term.term, *fit.model.design.formula.responses)):
         remarks.append(f"The reading is taken as a value of {fit.response}, and x is a value of {term.name}.")
+    if fit.model.design.kinds.get(term.name) == "time":
+        remarks.append(f"{term.name} is in days, counted from 1970-01-01 UTC if it is a date.")
     for caution in cautions:
         warn(caution)
     low, high = edges if edges and enclosed else (-math.inf, math.inf)
