@@ -221,3 +221,26 @@ def test_the_answer_pickles_and_sheds_its_rows():
         _ = exact.without_rows().resid
     with pytest.raises(bh.UsageError, match="exact=True"):
         _ = bh.ols("y ~ x", POINTS).exact
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_a_saved_fit_knows_its_file_again(name, tmp_path):
+    entry = json.loads(reference("nist", "certified.json").read_text())[name]
+    path = reference("nist", entry["data"])
+    fit = bh.ols(entry["formula"], path, exact=True)
+    fit.save(tmp_path / "model.json")
+    data = pd.read_csv(path)
+    y = data[fit.response]
+    resid = bh.load(tmp_path / "model.json", data=path).resid
+    np.testing.assert_allclose(resid, np.array(fit.exact.resid, float), rtol=0, atol=4 * np.spacing(y.abs().max()))
+    changed = data.assign(**{fit.response: y + (data.index == 1) * 20 * y.std()})
+    with pytest.raises(bh.DataError, match="have changed"):
+        bh.load(tmp_path / "model.json", data=changed).press()
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "x ~ I(1 / (y - 1))"])
+def test_floats_do_not_pass_for_data_that_they_cannot_hold(formula, tmp_path):
+    path = write(tmp_path, "x,y\n" + "".join(f"{x},1.{y:020}\n" for x, y in enumerate([1, 2, 4, 3])))
+    fit = quietly(bh.ols, formula, path, exact=True)
+    with pytest.raises(bh.DataError):
+        fit.press(data=path)

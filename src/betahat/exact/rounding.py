@@ -1,6 +1,8 @@
 """The exact elimination rounded into the engine's own solution, from which all inference then follows."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from operator import add
 from typing import Any
@@ -9,15 +11,19 @@ import numpy as np
 from flint import fmpq
 
 from betahat.arrays import Floats
+from betahat.errors import DataError
 from betahat.exact.elimination import Eliminated
 from betahat.exact.limits import too_large
-from betahat.exact.reading import halves
+from betahat.exact.reading import ExactNumbers, halves
 from betahat.kernels import eliminate as kernel
 from betahat.kernels.double import Doubles
 from betahat.model import Model
 from betahat.rows import Rows
 from betahat.solution import Solution
-from betahat.sources.base import Source
+from betahat.sources.base import Batch, Column, Numbers, Source
+
+#: The share of the RSS by which rounding the data to float64 may move it, for them to count as the same.
+_MOST_DRIFT = 1e-2
 
 
 @dataclass
@@ -74,8 +80,26 @@ def rounded(approximate: Model, exact: Eliminated, total_squares: Any, source: S
     exponents = model.solution.exponents
     model.total_squares = Doubles(*_doubles(total_squares, -2 * exponents[-2] - exponents[-1]))
     # Later passes round a formula's constants and centres to float64. That must not look like changed data.
-    seen = source.reduce(model.design.names, lambda batch: Rows(model, batch).checksum()[2], add, 2**16)
-    rss = float(model.solution.rss.hi)
-    if (drift := abs(seen - rss)) > 1e-12 * rss:
+    rss, drift = float(model.solution.rss.hi), _drift(model, source, lambda batch: batch)
+    # Nor must rows that are supplied again, and so read as floats, unless that spoils their residuals.
+    with suppress(DataError):
+        as_floats = _drift(model, source, _as_floats)
+        if as_floats < _MOST_DRIFT * (rss or float(model.total_squares.hi) or math.inf):
+            drift = max(drift, as_floats)
+    if drift > 1e-12 * rss:
         model.solution.tolerances[-1] += 2 * math.sqrt(drift)
     return model
+
+
+def _drift(model: Model, source: Source, seen: Callable[[Batch], Batch]) -> float:
+    """How far the RSS of a later pass is from the exact one."""
+    squares = source.reduce(model.design.names, lambda batch: Rows(model, seen(batch)).checksum()[2], add, 2**16)
+    return abs(float(squares - model.solution.rss.hi))
+
+
+def _as_floats(batch: Batch) -> Batch:
+    def column(name: str) -> Column:
+        held = batch[name]
+        return Numbers(held.values) if isinstance(held, ExactNumbers) else held
+
+    return Batch(batch.start, batch.length, column, batch.place)
