@@ -7,6 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose
 from support import quietly, rational_matrix, to_floats
@@ -307,3 +308,28 @@ def test_wild_bootstrap_with_absorbed_clusters_has_the_t_of_the_fit(nested, k):
     result = fit.wild_bootstrap("x = 1")
     assert result.statistic == pytest.approx(dummies.estimate("x - 1").t * np.sqrt((120 - k) / (120 - 9)))
     assert result.p == dummies.wild_bootstrap("x = 1").p
+
+
+def test_labelled_restrictions_are_matched_by_name():
+    fit = bh.ols("y ~ x + z", sample())
+    row = {"z": 1, "x": 0, "Intercept": 0}
+    for given in row, {"z": 1}, pd.Series(row), pd.DataFrame([row]), pl.DataFrame([row]), pd.Series([0, 0, 1]):
+        assert fit.test(given).statistic == pytest.approx(fit["z"].t ** 2)
+        assert fit.estimate(given).estimate == pytest.approx(fit["z"].estimate)
+    assert fit.test(pd.DataFrame({"z": [1, 0], "x": [0, 1]})).statistic == pytest.approx(fit.f)
+    with pytest.raises(bh.BetahatError, match="no coefficient 'w'"):
+        fit.test(pd.Series({"Intercept": 0, "x": 0, "w": 1}))
+    with pytest.raises(bh.UsageError, match="more than once"):
+        fit.test(pd.Series([1, 2], ["x", "x"]))
+
+
+def test_cluster_columns_in_a_list_are_refused():
+    with pytest.raises(bh.UsageError, match="one by one"):
+        bh.Cluster(["g", "h"])
+
+
+@pytest.mark.parametrize("order", [298, 400])
+def test_breusch_godfrey_with_more_lags_than_residual_df_is_undefined(order):
+    result = bh.ols("y ~ x", sample(n=300)).breusch_godfrey(order)
+    assert np.isnan(result.p)
+    assert result.note

@@ -26,6 +26,12 @@ def is_count(value: object, least: int) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool) and bool(value >= least)
 
 
+def _is_list_of_names(column: Any) -> bool:
+    """As the labels of rows, these few different texts would leave every row alone in its cluster."""
+    few = isinstance(column, list | tuple) and 0 < len(column) <= MAX_CLUSTER_COLUMNS
+    return few and all(isinstance(each, str) for each in column) and len(set(column)) == len(column)
+
+
 @dataclass(frozen=True, init=False)
 class Cluster:
     """Errors may be correlated within each cluster. Each column is a name, or an array.
@@ -49,6 +55,8 @@ class Cluster:
                 f"Cluster takes 1 to {MAX_CLUSTER_COLUMNS} columns, each a name or an array, "
                 'like Cluster("firm") or Cluster("firm", "year").'
             )
+        if any(_is_list_of_names(column) for column in columns):
+            raise UsageError('Give Cluster its columns one by one, like Cluster("firm", "year"), and not in a list.')
         names = [column for column in columns if isinstance(column, str)]
         if len(set(names)) < len(names):
             raise UsageError("Cluster names the same column twice. Give each once.")

@@ -51,6 +51,8 @@ def breusch_godfrey(fit: Estimates, order: int = 1, form: str = "chisq") -> Resu
     _require_series(fit, name)
     if not has_error(fit.model):
         return undefined(name, EXACT_FIT)
+    if order >= fit.df_resid:
+        return undefined(name, f"It takes more residual degrees of freedom than lags, and there are {fit.df_resid:,}.")
 
     def moments() -> Iterator[Moments]:
         earlier, step = np.zeros(order), 2**20 // order
