@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy.optimize import brentq
@@ -108,3 +109,16 @@ def test_a_date_comes_back_in_days_and_says_so():
     found = bh.ols("y ~ day", {"day": days, "y": [0, 1, 3, 4]}).calibrate(2)
     assert found.x == pytest.approx(11.5)
     assert "in days" in found.notes[0]
+
+
+def test_series_of_readings_and_weights_are_paired_by_index():
+    fit = bh.ols("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 3, 4]})
+    readings = pd.Series({"a": 1.9, "b": 2.3})
+    assert fit.calibrate(readings, weights=pd.Series({"b": 1, "a": 3})).x == pytest.approx(1.5)
+    with pytest.raises(bh.DataError, match="index"):
+        fit.calibrate(readings, weights=pd.Series({"c": 1, "a": 3}))
+
+
+def test_a_reading_that_overflows_is_refused():
+    with pytest.raises(bh.UsageError, match="too extreme"):
+        bh.ols("y ~ x", {"x": [0, 1, 2, 3], "y": [0, 1, 3, 4]}).calibrate(2, weights=1e-320)

@@ -15,6 +15,7 @@ from betahat.estimates import Estimates
 from betahat.formula.syntax import Name
 from betahat.kernels.double import Doubles
 from betahat.rows import Rows, reduce_rows
+from betahat.sources.columns import aligned, index_of
 
 #: Replicates that scatter more than they would this often by chance are probably not of one sample.
 _UNLIKELY_SCATTER = 1e-3
@@ -137,12 +138,14 @@ def _scatter_is_unlikely(fit: Estimates, deviations: Floats, weights: Floats) ->
 
 def calibrate(fit: Estimates, y: Any, level: float, weights: Any) -> Calibration:
     term, readings = _slope_term(fit), _finite_numbers(y, "y")
-    weights = _weights(fit, weights, len(readings))
+    weights = _weights(fit, aligned("weights", weights, index_of(y)), len(readings))
     reading = float(np.average(readings, weights=weights))
     x, se, edges, enclosed = _invert(fit, term.span.start, reading, float(weights.sum()), level)
     span = _calibrated_range(fit, term.span.start)
     outside = None if span is None else not span[0] - _slack(span) <= x <= span[1] + _slack(span)
     cautions, remarks = [], []
+    if math.isinf(x) or math.isinf(se):
+        raise UsageError("The reading or its weight is too extreme to calibrate. Check their units.")
     if math.isnan(se):
         cautions.append("The interval is undefined, as the fit's standard errors are; the fit's notes say why.")
     elif not enclosed:
