@@ -226,3 +226,39 @@ def test_a_nested_factor_is_found_under_another_name(tmp_path):
         assert bh.ols("y ~ x | worker + year", source).with_vcov(bh.Cluster("team")).se == pytest.approx(
             counted.se * ratio**0.5
         )
+
+
+def tree_of_firms(spread, workers=20_000, firms=5_000):
+    """Each firm is linked to one earlier firm, by a few workers. Two small factors, uneven weights and no order."""
+    rng = np.random.default_rng(0)
+    worker, year = np.divmod(np.arange(4 * workers), 4)
+    parent = np.maximum(np.arange(firms) - rng.integers(1, 21, firms), 0)
+    firm = np.where(year >= 2, parent[worker % firms], worker % firms)
+    x, z, e, w = rng.normal(size=(4, len(firm)))
+    data = pd.DataFrame({"worker": worker, "firm": rng.permutation(firms)[firm], "year": year})
+    data = data.assign(job=rng.integers(0, 30, len(firm)), x=x + np.sin(firm), z=z + np.cos(worker))
+    return data.assign(y=x + 3 * np.sin(firm / 7) + e, w=np.exp(spread * w)).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize("spread", [0, 3, 4])
+def test_a_large_tree_equals_a_sparse_solve(spread):
+    from scipy import sparse
+    from scipy.sparse.linalg import splu
+
+    data = tree_of_firms(spread)
+    root, rows = np.sqrt(data.w.to_numpy()), np.arange(len(data))
+    worker, firm, year, job = (
+        sparse.csc_array((root, (rows, data[name]))) for name in ("worker", "firm", "year", "job")
+    )
+    large = sparse.hstack([worker, firm[:, 1:]]).tocsc()
+    factors = splu((large.T @ large).tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
+    columns = np.hstack([data[["y", "x", "z"]] * root[:, None], year[:, 1:].toarray(), job[:, 1:].toarray()])
+    for _ in range(3):
+        columns = columns - large @ factors.solve(large.T @ columns)
+    coef, (rss,), _, _ = np.linalg.lstsq(columns[:, 1:], columns[:, 0])
+    fit = bh.ols("y ~ x + z | worker + firm + year + job", data, weights="w")
+    np.testing.assert_allclose(fit.coef, coef[:2], rtol=0, atol=1e-10 * fit.se.min())
+    assert fit.rss == pytest.approx(rss, rel=1e-12)
+    assert fit.df_resid == len(data) - large.shape[1] - len(coef)
+    np.testing.assert_allclose(fit.resid * root, columns[:, 0] - columns[:, 1:] @ coef, atol=1e-8 * fit.sigma)
+    assert np.isfinite(fit.predict(data.assign(firm=data.firm.to_numpy()[::-1]))).all()

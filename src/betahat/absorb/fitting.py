@@ -35,6 +35,8 @@ from betahat.totals import as_padded, cell_totals, written_out
 
 #: Effects are solved for again if a column, or what earlier columns leave of it, has shrunk by this in squares.
 _SHRUNK = 1e-3
+#: Or if it is this share of the squares of effects that cancel in the rows, as they do along chains of weak links.
+_CANCELLED = 3e-3
 
 
 def fit_absorbed(design: Design, source: Source, singletons: str) -> AbsorbedModel:
@@ -185,7 +187,7 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     def less(tables: list[Floats], more: list[Floats] | None = None) -> WithinDesign:
         values = [Doubles(table[:, :side].T) for table in tables]
         values = values if more is None else [old + new[:, :side].T for old, new in zip(values, more, strict=True)]
-        null = partial(_null_vector, projector)
+        null = partial(_null_vector, factors, sets, source.threads)
         effects = Effects(
             restricted.keys,
             values,
@@ -214,11 +216,11 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
         lambda explained: goal * np.maximum(squares - explained, _SHRUNK * squares),
         lambda: rows_of(less([np.zeros((count, side)) for _, count in cells])),
     )
+    bulk = projector.bulk(first)[:side]
     within = less(_normalised(first, factors, sets))
     model = AbsorbedModel.of(within, summed.within(summed.gram - explained, summed.total, moments.tally), overall)
-    if (
-        np.append(model.solution.pivots, model.solution.rss.hi) > _SHRUNK * squares
-    ).all() and not projector.used_library:
+    left = np.append(model.solution.pivots, model.solution.rss.hi)
+    if (left > np.maximum(_SHRUNK * squares, _CANCELLED * bulk)).all() and not projector.used_library:
         return model
     # Once more on what is left, so that errors are relative to that; and its moments come from the rows.
     second, moved = projector.solve(
@@ -260,18 +262,14 @@ def _normalised(effects: list[Floats], factors: Sequence[Factor], sets: dict[tup
     return effects
 
 
-def _null_vector(projector: Projector) -> list[Floats]:
-    """Random effects, less what the rows recover of them."""
-    rng, factors = np.random.default_rng(0), projector.factors
+def _null_vector(factors: Sequence[Factor], sets: dict[tuple[int, int], Sets], threads: int | None) -> list[Floats]:
+    """Random effects, less what the rows recover of them. Weights would change nothing but the difficulty."""
+    rng, projector = np.random.default_rng(0), Projector(factors, sets, None, threads)
     null, kept = [rng.standard_normal(len(factor.keys)) for factor in factors], factors[0].codes >= 0
-    weights = kept * (1.0 if projector.row_weights is None else np.nan_to_num(projector.row_weights))
     for _ in range(2):
-        rows = np.sum([entries[factor.codes] for entries, factor in zip(null, factors, strict=True)], 0)
-        sums = [
-            as_padded(sums_by_code((rows * weights)[None, kept], factor.codes[kept], len(factor.keys)).T)
-            for factor in factors
-        ]
-        goal = np.array([1e-18 * (rows * weights) @ rows])
+        rows = kept * np.sum([entries[factor.codes] for entries, factor in zip(null, factors, strict=True)], 0)
+        sums = [as_padded(sums_by_code(rows[None, kept], factor.codes[kept], len(factor.keys)).T) for factor in factors]
+        goal = np.array([1e-18 * rows @ rows])
         found, _ = projector.solve(sums, 1, lambda _, goal=goal: goal, lambda rows=rows: rows[None])  # type: ignore[misc]
         null = [entries - part[:, 0] for entries, part in zip(null, found, strict=True)]
     return null

@@ -40,6 +40,7 @@ class _Block:
             projector.weights,
         )
         self._codes, self.span = projector.codes[k], slice(*projector.firsts[k : k + 2])
+        self.level_weights = weights
         self._solve: Callable[[Floats], Floats] | None = None
         self._tried, runs = False, min(len(self._totals), _SAMPLE)
         self._link(runs)
@@ -141,6 +142,12 @@ class Projector:
 
         together(sort, range(len(self._others)), threads)
         self._blocks = together(block, range(len(self._others)), threads)
+
+    def bulk(self, effects: Sequence[Floats]) -> Floats:
+        """Each column's squares in the smaller factors' effects, before those cancel. Rounding is relative to it."""
+        parts = zip(self._others, self._blocks, strict=True)
+        squares = [np.einsum("i,ij,ij->j", block.level_weights, effects[f], effects[f]) for f, block in parts]
+        return np.asarray(np.sum(squares, 0))
 
     def _level_weights(self, f: int) -> Floats:
         factor = self.factors[f]

@@ -191,8 +191,7 @@ class WithinDesign(RestrictedDesign):
         if self.effects.totals is None:
             raise UsageError(
                 "Leverage, which HC2 and up, influence and the residual plots need, is not computed with several "
-                "absorbed "
-                "factors. Use HC1 or clustered errors, or write the smaller factors as terms, like C(year)."
+                "absorbed factors. Use HC1 or clustered errors, or write the smaller factors as terms, like C(year)."
             )
         leverage: Floats = 1 / self.effects.totals[self.codes(batch)[0]]
         return leverage
