@@ -1,4 +1,5 @@
 import pickle
+from datetime import date, datetime, timedelta
 
 import numpy as np
 import pandas as pd
@@ -190,6 +191,8 @@ def test_windows_by_date():
         (lambda d: bh.ols_by("y ~ x", d, "g")[99], "no group"),
         (lambda d: bh.ols_by("y ~ x", d, "g").anova, r"fits\[key\]"),
         (lambda d: bh.ols_rolling("y ~ x", d, "3mo", time="t"), "not understood"),
+        (lambda d: bh.ols_rolling("y ~ x", d, np.timedelta64(3, "M"), time="t"), "no fixed length"),
+        (lambda d: bh.ols("y + u ~ x", d)[np.arange(2)], "no response"),
         (lambda d: bh.ols_rolling("y ~ x", d, "3d"), "needs time="),
         (lambda d: bh.ols_rolling("y ~ x", d, "3d", time="t"), "plain numbers"),
         (lambda d: bh.ols_rolling("y ~ x", d, 0), "not understood"),
@@ -262,3 +265,88 @@ def test_robust_errors_by_group_and_by_response(vcov):
         )
     both, alone = bh.ols("z + y ~ x + h", data, **options), bh.ols("y ~ x + h", data, **options)
     np.testing.assert_allclose([both.se[1], both.p[1]], [alone.se, alone.p], rtol=1e-12)
+
+
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/New_York"])
+def test_tables_join_with_zoned_times(zone):
+    data = panel(40, 2).assign(day=pd.bdate_range("2024-02-20", periods=20, tz=zone).repeat(2))
+    for frame in data, pl.from_pandas(data), pl.from_pandas(data).lazy(), pl.from_pandas(data).to_arrow():
+        assert list(bh.ols_rolling("y ~ x", frame, "9d", time="day", by="g").glance()["day"]) == list(data.day)
+        fits = bh.ols_by("y ~ 1", frame, "day")
+        assert list(fits.tidy()["day"]) == list(data.day[::2])
+    for key in data.day[2], data.day[2].to_pydatetime(), fits.keys[1]:
+        assert fits[key].coef[0] == pytest.approx(data.y[2:4].mean())
+
+
+def test_a_time_between_two_keys_is_neither():
+    fits = bh.ols_by("y ~ 1", {"y": [1.0, 2, 4, 8], "day": np.array([0, 0, 1, 1], "M8[D]")}, "day")
+    assert fits["1970-01-02"].coef[0] == fits[date(1970, 1, 2)].coef[0] == 6
+    with pytest.raises(bh.BetahatError, match="no group"):
+        fits[datetime(1970, 1, 2, 5)]
+
+
+def test_rows_without_a_time_or_a_key():
+    data = panel(30).assign(t=lambda d: d.t.mask(d.index < 2), g=lambda d: np.where(d.index == 5, np.nan, 1))
+    fits = bh.ols_rolling("y ~ x", data, 5, time="t", by="g")
+    assert fits.dropped == {"missing t": 2, "missing g": 1}
+    assert np.flatnonzero(fits.reasons == "the row's time or key is missing").tolist() == [0, 1, 5]
+    with pytest.raises(bh.DataError, match="'t' is missing in rows 0, 1"):
+        bh.ols_rolling("y ~ x", data, 5, time="t", missing="raise")
+    with pytest.raises(bh.DataError, match="30 with missing t"):
+        bh.ols_rolling("y ~ x", data.assign(t=np.nan), 5, time="t")
+
+
+@pytest.mark.parametrize(
+    ("times", "window", "rows"),
+    [
+        (np.arange(0, 4000, 100).astype("M8[ns]"), pd.Timedelta(1500, "ns"), 15),
+        (np.arange(0, 4000, 100).astype("M8[ns]"), np.timedelta64(500, "ns"), 5),
+        (np.arange(40).astype("M8[D]"), np.timedelta64(2, "W"), 14),
+        (np.arange(40).astype("M8[D]"), timedelta.max, 40),
+        (np.arange(40, dtype=np.uint64) + np.uint64(2**63 - 35), "10", 10),
+    ],
+)
+def test_spans_are_exact(times, window, rows):
+    fits = bh.ols_rolling("y ~ x", panel(40), window, time=times)
+    assert fits.nobs.tolist() == np.minimum(np.arange(1, 41), rows).tolist()
+
+
+def test_a_key_named_row_is_kept_beside_the_row_number():
+    table = bh.ols_rolling("y ~ x", panel(30).assign(row=7), 5, by="row").glance()
+    assert table.row_number.tolist() == list(range(30)) and set(table.row) == {7}
+
+
+def test_a_window_notices_changed_data():
+    data = {"x": np.arange(30.0), "y": np.sin(np.arange(30.0))}
+    fits = bh.ols_rolling("y ~ x", data, 10)
+    data["y"] *= 2
+    with pytest.raises(bh.BetahatError, match="changed"):
+        fits[20]
+
+
+def test_robust_errors_that_would_exhaust_memory_are_refused():
+    data = panel(6000).assign(g=np.arange(6000), f=np.arange(6000) % 110)
+    with pytest.raises(bh.BetahatError, match="robust errors of 6,000 groups"):
+        bh.ols_by("y ~ C(f)", data, "g", vcov="HC1")
+
+
+@pytest.mark.parametrize("column", ["x", "y"])
+@pytest.mark.parametrize("spike", [1e120, 1e158, 1e300])
+def test_fits_that_a_spike_dwarfs_are_right_or_withheld(column, spike):
+    data = panel(40).assign(g=np.arange(40) // 10)
+    data.loc[3, column] = spike
+    line, cov = np.polyfit(data.x[30:], data.y[30:], 1, cov=True)
+    for fits in bh.ols_rolling("y ~ x", data, 10), bh.ols_by("y ~ x", data, "g"):
+        if spike > 1e135:
+            assert np.isnan([fits.coef[-1], fits.se[-1]]).all() and "larger in other rows" in fits.reasons[-1]
+        else:
+            np.testing.assert_allclose([fits.coef[-1], fits.se[-1]], [line[::-1], np.diag(cov)[::-1] ** 0.5])
+    if spike > 1e135:
+        with pytest.raises(bh.DataError, match="larger in other rows"):
+            fits[3]
+
+
+def test_a_zone_that_polars_does_not_know():
+    times = pd.date_range("2024-01-01T00:00+05:30", periods=9)
+    table = bh.ols_rolling("y ~ x", pl.from_pandas(panel(9)), 3, time=times).glance()
+    assert list(table["<time>"]) == list(times)

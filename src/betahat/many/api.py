@@ -1,6 +1,6 @@
 """The calls that fit by group and over windows."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -9,11 +9,15 @@ from betahat.design.design import Design
 from betahat.design.state import needs_rows, with_state
 from betahat.errors import UsageError, listing, require_choice
 from betahat.fitting import include_covariance
+from betahat.many.fits import Fits
 from betahat.many.groups import GroupFits, fit_groups
 from betahat.many.rolling import RollingFits, fit_windows
 from betahat.many.windows import read_window
+from betahat.many.zones import time_zones
 from betahat.sources.base import Source
 from betahat.spelling import unknown_option
+
+Many = TypeVar("Many", bound=Fits)
 
 
 def ols_by(
@@ -45,10 +49,7 @@ def ols_by(
     design, source = _bound(request, aliased, "groups")
     if vcov != "iid":
         source.keep_for_replay()
-    fits = fit_groups(design, source, keys, vcov, aliased)
-    if aliased == "raise":
-        fits.refuse_aliased()
-    return fits
+    return _completed(fit_groups(design, source, keys, vcov, aliased), request, source, aliased)
 
 
 def ols_rolling(
@@ -93,9 +94,15 @@ def ols_rolling(
     if clock is not None:
         request.required, request.reserved = [*request.required, clock], [*request.reserved, clock]
     design, source = _bound(request, aliased, "windows")
-    fits = fit_windows(design, source, length, clock, keys, min_rows, aliased)
+    return _completed(fit_windows(design, source, length, clock, keys, min_rows, aliased), request, source, aliased)
+
+
+def _completed(fits: Many, request: Request, source: Source, aliased: str) -> Many:
     if aliased == "raise":
         fits.refuse_aliased()
+    names = request.reserved
+    times = [name for name, kind in zip(names, source.kinds(names), strict=True) if kind == "time"]
+    fits._zones = time_zones(request.data, request.arrays, times)
     return fits
 
 
@@ -122,7 +129,6 @@ def _bound(request: Request, aliased: str, parts: str) -> tuple[Design, Source]:
     if stateful := needs_rows(design):
         raise UsageError(
             f"{listing(stateful)} would take its basis from all the rows, and so look beyond its own {parts[:-1]}. "
-            "Fix the "
-            "basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])."
+            "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])."
         )
     return with_state(design, source), source

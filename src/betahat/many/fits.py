@@ -14,6 +14,7 @@ from betahat.estimates import Origin, frozen
 from betahat.fit import Fit
 from betahat.lazy import lazy
 from betahat.many.results import Results
+from betahat.many.zones import in_zones
 from betahat.report.document import Block, Bullets, Document, Grid, Heading, Paragraph, number
 from betahat.spelling import unknown_attribute
 from betahat.tables import Table, make_table
@@ -37,6 +38,7 @@ class Fits(ABC):
         origin: Origin,
     ) -> None:
         self._design, self._results, self._origin = design, results, origin
+        self._zones: dict[str, Any] = {}
         self.formula, self.names, self.dropped = design.formula.text, list(names), dropped
         self.coef: Floats = frozen(results.coef)
         self.se: Floats = frozen(results.se)
@@ -157,13 +159,16 @@ class Fits(ABC):
         columns = {name: getattr(self, name) for name in ("nobs", "rank", "df_resid", "sigma", "r2")}
         return self._labelled(self.key_columns(), {**columns, "reason": self.reasons}, 1)
 
+    def _table_of(self, columns: dict[str, Any]) -> Table:
+        return in_zones(make_table(columns, pandas=self._origin.pandas), self._zones, pandas=self._origin.pandas)
+
     def tidy(self, level: float = 0.95) -> Table:
         """One row per fit and coefficient."""
-        return make_table(self.tidy_columns(level), pandas=self._origin.pandas)
+        return self._table_of(self.tidy_columns(level))
 
     def glance(self) -> Table:
         """One row per fit."""
-        return make_table(self.glance_columns(), pandas=self._origin.pandas)
+        return self._table_of(self.glance_columns())
 
     def summary(self) -> Document:
         count, keys = len(self), self.key_columns()

@@ -19,6 +19,7 @@ from betahat.inference.factors import cluster_factor, default_lags, hac_factor, 
 from betahat.inference.newey_west import check_series, in_series
 from betahat.kernels.double import Doubles
 from betahat.keyed import KeyedSums, Keys, Pile, summed
+from betahat.limits import refuse_to_hold
 from betahat.many.results import Results
 from betahat.model import changed_data
 from betahat.rows import require_rows
@@ -87,6 +88,12 @@ def add_robust_errors(
     if isinstance(spec, Cluster) and spec.kind != "CR1":
         raise UsageError(f"{spec.kind} is not available for all groups at once. Use CR1, or fits[key].with_vcov().")
     design, place = grouped.design, np.argsort(order)
+    # Each group's inverse and whitener, in double-double, and the copies that apply them.
+    refuse_to_hold(
+        4 * len(order) * (coding.width + 1) ** 2,
+        f"The robust errors of {len(order):,} groups",
+        "Fit some of the groups at a time, or use fewer columns.",
+    )
     scorer = _Scorer(design, grouped, coding, by, isinstance(spec, str) and spec not in ("HC0", "HC1"))
     nobs, rank, solution = results.nobs[place], results.rank[place], scorer.solution
     work = _Pass(scorer, require_rows(source), design, len(order), nobs, rank)
@@ -99,10 +106,8 @@ def add_robust_errors(
     variances = np.where(classical > 0, np.where(variances > VANISHED * classical, variances, np.nan), classical)
     se = np.where(np.isnan(results.coef), np.nan, solution.in_user_units(np.sqrt(variances))[order])
     why = "a robust variance is undefined (leverage 1, one cluster, or a negative sum)"
-    results.reasons, results.se = (
-        (*results.reasons, (why, np.asarray((np.isnan(se) & ~np.isnan(results.se)).any(1)))),
-        se,
-    )
+    results.undefined = ((why, np.asarray((np.isnan(se) & ~np.isnan(results.se)).any(1))),)
+    results.se = se
 
 
 @dataclass

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from betahat.arrays import Array, Integers
 from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
-from betahat.errors import UnknownKeyError, quoted, suggestion
+from betahat.errors import DataError, UnknownKeyError, quoted, suggestion
 from betahat.estimates import Origin
 from betahat.fit import Fit
 from betahat.fitting import finished
@@ -25,7 +26,7 @@ from betahat.group_moments import (
 )
 from betahat.lazy import lazy
 from betahat.many.fits import Fits
-from betahat.many.results import Results
+from betahat.many.results import DWARFED, Results, dwarfed
 from betahat.model import refuse_empty, solved, total_squares
 from betahat.moments import Tally
 from betahat.solution import solve
@@ -60,9 +61,7 @@ class GroupFits(Fits):
 
     def _comparable(self, key: Any) -> tuple[Any, ...]:
         parts = zip(key if isinstance(key, tuple) else (key,), self._grouped.keys.columns, strict=True)
-        return tuple(
-            np.array(part).astype(column.dtype).item() if column.dtype.kind == "M" else part for part, column in parts
-        )
+        return tuple(_ticks(part, column.dtype) if column.dtype.kind == "M" else part for part, column in parts)
 
     def __getitem__(self, key: Any) -> Fit:
         try:
@@ -71,6 +70,10 @@ class GroupFits(Fits):
             raise UnknownKeyError(
                 f"There is no group {quoted(key)}. {suggestion(key, self.keys[:1000], 'groups')}"
             ) from None
+        if self._vcov != "iid":
+            self._source.require_local("fits[key] with robust errors")
+        if self._grouped.moments.exponent is not None and dwarfed(self._grouped.moments.tables[0, 0].hi[[group]])[0]:
+            raise DataError(f"Group {quoted(key)} has no fit, since {DWARFED}.")
         counts, own = self._grouped.counts[group], self._grouped.keys[group : group + 1]
         rows, used = int(counts[ROWS]), int(counts[USED])
         dropped = {"a missing value or a zero weight": rows - used} if rows > used else {}
@@ -87,6 +90,18 @@ class GroupFits(Fits):
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_source": Source.absent()}
+
+
+def _ticks(key: Any, dtype: Any) -> int:
+    """A time, in a key column's unit. One that falls between its ticks is no key."""
+    if hasattr(key, "to_datetime64"):
+        key = key.to_datetime64()
+    elif isinstance(key, datetime) and key.tzinfo:
+        key = key.astimezone(UTC).replace(tzinfo=None)
+    time = np.datetime64(key)
+    if time.astype(dtype) != time:
+        raise KeyError(key)
+    return int(time.astype(dtype).astype(np.int64))
 
 
 def blocks(groups: int, coding: Coding) -> Iterator[slice]:
@@ -114,6 +129,8 @@ def fit_groups(design: Design, source: Source, by: list[str], vcov: Any, aliased
         from betahat.many.group_errors import add_robust_errors
 
         add_robust_errors(results, grouped, coding, order, source, by, vcov)
+    if grouped.moments.exponent is not None:
+        results.withhold(DWARFED, dwarfed(grouped.moments.tables[0, 0].hi)[order])
     origin = Origin.of(source, aliased)
     return GroupFits(
         grouped, order, by, source, vcov, design, coding.names, results, grouped.moments.tally.dropped, origin

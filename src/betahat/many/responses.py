@@ -71,7 +71,7 @@ class ResponseFits(Fits):
         """By name or by position."""
         if isinstance(key, int | np.integer) and -len(self) <= key < len(self):
             place = int(key) % len(self)
-        elif key in (keys := self.keys):
+        elif isinstance(key, str) and key in (keys := self.keys):
             place = keys.index(key)
         else:
             raise UnknownKeyError(f"There is no response {quoted(key)}. {suggestion(key, self.keys, 'responses')}")

@@ -5,10 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from betahat.arrays import Array, Floats, Integers
+from betahat.arrays import Array, Floats, Integers, Mask
 from betahat.kernels.double import Doubles
 from betahat.model import explained_share
 from betahat.solution import Solution
+
+DWARFED = "a column is over 1e135 times larger in other rows; correct or drop those"
+
+
+def dwarfed(sums: Floats) -> Mask:
+    """Fits share their units. In which, given their moments with the constant first, have squares underflowed?"""
+    return np.asarray(((np.diagonal(sums, axis1=1, axis2=2) < 1e-270) & (sums[:, 0] != 0)).any(1))
 
 
 @dataclass
@@ -21,8 +28,9 @@ class Results:
     r2: Floats
     #: The degrees of freedom of the t statistics, where they are not the residual ones.
     df: Floats | None = None
-    #: Reasons that the numbers alone do not show, each with a mask of the fits that it applies to.
-    reasons: tuple[tuple[str, Array], ...] = ()
+    #: What the numbers alone do not show, each with a mask of the fits: why there is no fit, and why no error.
+    unfitted: tuple[tuple[str, Array], ...] = ()
+    undefined: tuple[tuple[str, Array], ...] = ()
 
     @staticmethod
     def empty(fits: int, terms: int) -> "Results":
@@ -40,15 +48,21 @@ class Results:
         self.sigma[fits] = np.sqrt(solution.variance(df)) * solution.residual_unit
         self.r2[fits] = explained_share(total, solution)
 
+    def withhold(self, reason: str, fits: Mask) -> None:
+        self.unfitted += ((reason, fits),)
+        self.rank[fits] = 0
+        for numbers in self.coef, self.se, self.sigma, self.r2:
+            numbers[fits] = np.nan
+
     def why(self) -> list[tuple[str, Array]]:
         """Why fits have NaN among their numbers. The first reason that applies to a fit is its own."""
         terms = self.coef.shape[1]
         return [
-            *self.reasons[:1],
+            *self.unfitted,
             ("no usable rows", self.nobs == 0),
             ("too few rows for the coefficients", self.nobs < terms),
             ("dependent columns, or a level with no rows", self.rank < terms),
             ("no residual degrees of freedom", self.nobs == self.rank),
             ("an exact fit, so no t or p", self.sigma == 0),
-            *self.reasons[1:],
+            *self.undefined,
         ]

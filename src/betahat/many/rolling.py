@@ -10,7 +10,7 @@ from betahat.arrays import Array, Floats, Integers
 from betahat.chunk import Chunk, Feed, aligned_empty, feed
 from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
-from betahat.design.screening import row_counts, tallied
+from betahat.design.screening import reasons, row_counts, tallied
 from betahat.errors import UnknownKeyError, UsageError, quoted
 from betahat.estimates import Origin, frozen
 from betahat.fit import Fit
@@ -18,10 +18,10 @@ from betahat.fitting import finished
 from betahat.kernels import tile, windows
 from betahat.kernels.double import Doubles, combined
 from betahat.many.fits import Fits
-from betahat.many.results import Results
+from betahat.many.results import DWARFED, Results, dwarfed
 from betahat.many.windows import Span, Windows, windows_of
-from betahat.model import fit_model, refuse_empty, refuse_ids, total_squares
-from betahat.moments import Layout, Moments
+from betahat.model import changed_data, fit_model, refuse_empty, refuse_ids, total_squares
+from betahat.moments import Layout, Moments, Tally
 from betahat.solution import System, solve
 from betahat.sources.base import Batch, Source, plain_values
 from betahat.sources.selection import HeldSource, collect, subset, taken
@@ -50,6 +50,7 @@ class RollingFits(Fits):
     ) -> None:
         super().__init__(*common)
         self._table, self._bounds, self._time, self._by = table, bounds, time, by
+        self._row = "row_number" if "row" in (*by, time) else "row"
         #: Each row's prediction from the latest window that ends before it.
         self.predicted = frozen(predicted)
 
@@ -62,7 +63,7 @@ class RollingFits(Fits):
             return self._key_columns
         names = [*self._by, *([] if self._time is None else [self._time])]
         return {
-            "row": np.arange(len(self)),
+            self._row: np.arange(len(self)),
             **{name: plain_values(self._table.column(name, 0, len(self))) for name in names},
         }
 
@@ -82,14 +83,21 @@ class RollingFits(Fits):
         rows = rows if order is None else order[rows]
         columns = {name: taken(self._table.column(name, 0, len(self)), rows) for name in self._design.names}
         source = HeldSource(columns, len(rows))
-        return finished(fit_model(self._design, source), source, "iid", self._origin)
+        fit = finished(fit_model(self._design, source), source, "iid", self._origin)
+        # The columns are the caller's own memory.
+        sigma = self.sigma[row]
+        if fit.nobs != self.nobs[row] or (
+            fit.rank == self.rank[row] and 0 < 1e-6 * min(sigma, fit.sigma) < abs(fit.sigma - sigma)
+        ):
+            raise changed_data()
+        return fit
 
     def plot(self, level: float = 0.95) -> Any:
         """Each coefficient over time, with its interval, as a matplotlib figure."""
         from betahat.report.plots.paths import coefficient_paths
 
         keys, order = self.key_columns(), slice(None) if self._bounds.order is None else self._bounds.order
-        axis = "row" if self._time is None else self._time
+        axis = self._row if self._time is None else self._time
         labels = [keys[name][order] for name in self._by]
         groups = (
             None
@@ -173,27 +181,27 @@ def fit_windows(
     chunk = design.chunk(batch)
     design.refuse_too_wide(chunk.levels)
     overall = tallied(design, batch, chunk, chunk.moments(lead=1)).with_levels_in_order()
-    refuse_empty(overall)
+    tally, unplaced = overall.tally, np.zeros(whole.length, bool)
+    if bounds.order is not None and batch.length < whole.length:
+        unplaced = ~_placed(np.ones(batch.length, bool), bounds.order, whole.length)
+        tally += Tally(whole.length - batch.length, dropped=reasons(design, whole, ~unplaced))
+    refuse_empty(replace(overall, tally=tally))
     refuse_ids(design, overall)
     chunk.recode(overall.levels)
     coding = coding_of(design, overall.levels)
     results, coefficients = _solved(design, coding, batch, chunk, overall, bounds, source.threads)
     early = ~bounds.full if min_rows is None else results.nobs < min_rows
-    results.reasons = (("the window is not yet full" if min_rows is None else "fewer rows than min_rows", early),)
-    results.rank[early] = 0
-    for numbers in results.coef, results.se, results.sigma, results.r2:
-        numbers[early] = np.nan
+    results.withhold("the window is not yet full" if min_rows is None else "fewer rows than min_rows", early)
     predicted = _one_step_ahead(design, coding, batch, overall, coefficients, results, bounds.previous)
-    dropped = overall.tally.dropped
     if bounds.order is not None:
         results, predicted = (
             _in_input_order(results, bounds.order, whole.length),
             _placed(predicted, bounds.order, whole.length),
         )
-        dropped = dropped | ({"a missing time or key": lost} if (lost := whole.length - batch.length) else {})
+        results.unfitted += (("the row's time or key is missing", unplaced),)
     table = HeldSource({name: whole[name] for name in design.names}, whole.length)
     origin = Origin.of(source, aliased)
-    return RollingFits(table, bounds, time, by, predicted, design, coding.names, results, dropped, origin)
+    return RollingFits(table, bounds, time, by, predicted, design, coding.names, results, tally.dropped, origin)
 
 
 def _solved(
@@ -227,8 +235,12 @@ def _solved(
     results, coefficients = Results.empty(batch.length, terms), np.empty((2, 1, batch.length * terms))
     used, dense = slice(not intercept, None), replace(overall, layout=Layout.dense(len(others) + 1))
 
+    lost = np.zeros(batch.length, bool)
+
     def fit_block(fits: slice) -> None:
         gram, shifts = columns.of_windows(starts[fits], stops[fits], intercept)
+        if exponent is not None:
+            lost[fits] = dwarfed(gram.hi)
         system = System(
             gram[:, used, used],
             terms,
@@ -252,6 +264,8 @@ def _solved(
     step = max(_BLOCK_NUMBERS // (2 * (terms + 1) * windows.padded_side(terms + 1)), 8)
     for _ in ordered_map(fit_block, (slice(start, start + step) for start in range(0, batch.length, step)), threads):
         pass
+    if exponent is not None:
+        results.withhold(DWARFED, lost)
     if first != sorted(first):
         results.coef, results.se = (values[:, np.argsort(first)] for values in (results.coef, results.se))
     return results, coefficients
@@ -290,11 +304,11 @@ def _placed(values: Array, order: Integers, length: int) -> Array:
 
 
 def _in_input_order(results: Results, order: Integers, length: int) -> Results:
-    arrays = {
+    arrays: dict[str, Any] = {
         name: _placed(getattr(results, name), order, length) for name in ("coef", "se", "nobs", "rank", "sigma", "r2")
     }
     return replace(
         results,
         **arrays,
-        reasons=tuple((text, _placed(mask, order, length)) for text, mask in results.reasons),
+        unfitted=tuple((text, _placed(mask, order, length)) for text, mask in results.unfitted),
     )

@@ -34,8 +34,13 @@ def read_window(window: Any, time: str | None) -> int | Span | None:
     ):
         return None if window is None else min(int(window), 2**62)
     span = None
-    if isinstance(window, timedelta | np.timedelta64):
-        span = Span(int(np.array(window).astype("m8[us]").astype(np.int64)) * _DAYS["us"], True)
+    if isinstance(window, timedelta):
+        nanoseconds = 1000 * (10**6 * window.seconds + window.microseconds) + getattr(window, "nanoseconds", 0)
+        span = Span(window.days + nanoseconds * _DAYS["ns"], True)
+    elif isinstance(window, np.timedelta64):
+        unit, step = np.datetime_data(window.dtype)
+        days = _DAYS.get({"W": "w", "m": "min"}.get(unit, unit))
+        span = None if days is None else Span(int(window.astype(np.int64)) * step * days, True)
     elif isinstance(window, str) and (found := _SPAN.fullmatch(window)):
         unit = found[2].lower() if found[2] in ("D", "W", "H") else found[2]
         span = Span(Fraction(found[1]) * _DAYS.get(unit, 1), bool(unit)) if unit in ("", *_DAYS) else None
@@ -96,8 +101,12 @@ def _clock(batch: Batch, name: str) -> Numbers:
         raise DataError(f"time={quoted(name)} holds text. Convert it to dates or numbers.")
     if (infinite := np.isinf(column.values)).any():
         raise DataError(f"time={quoted(name)} is infinite in {batch.where(np.flatnonzero(infinite))}. Correct it.")
-    wide = np.float64 if column.values.dtype.kind == "f" else np.int64
-    return Numbers(np.asarray(column.values, wide), column.missing, column.ticks_per_day)
+    # Only differences matter, so unsigned times are moved down into the signed range.
+    values = column.values
+    if values.dtype == np.uint64 and (excess := int(values.max(initial=0)) - (2**63 - 1)) > 0:
+        values = values - np.uint64(excess)
+    wide = np.float64 if values.dtype.kind == "f" else np.int64
+    return Numbers(np.asarray(values, wide), column.missing, column.ticks_per_day)
 
 
 def _order(groups: Array | None, clock: Numbers | None, length: int) -> Integers | None:
