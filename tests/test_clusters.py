@@ -1,6 +1,7 @@
 """On the real engines, bound to loopback."""
 
 import os
+from decimal import Decimal
 from itertools import pairwise
 
 import numpy as np
@@ -126,3 +127,36 @@ def test_a_worker_that_dies_changes_nothing(client, tmp_path):
     fit = bh.ols("y ~ x * g", dd.from_delayed(loads, meta=data[:0]))
     assert (tmp_path / "died").exists() and fit.nobs == data.y.count()
     assert_equal_fits(fit, bh.ols("y ~ x * g", data))
+
+
+def test_dask_columns_of_objects_are_read_as_in_pandas(client):
+    import dask
+    import dask.dataframe as dd
+
+    data = parts()[0][:300]
+    data = data.assign(
+        price=[None] * 100 + [Decimal(k) / 4 for k in data.store[100:].tolist()],
+        date=data.day.dt.date,
+        g=data.g.astype(object).mask(data.index < 100, None),
+    )
+    with dask.config.set({"dataframe.convert-string": False}):
+        frame = dd.from_delayed([dask.delayed(data[a:b]) for a, b in pairwise([0, 0, 100, 300])], meta=data[:0])
+        assert_equal_fits(bh.ols("y ~ price + date + g", frame), bh.ols("y ~ price + date + g", data))
+        mixed = dd.concat([frame, frame.assign(price=frame.g)])
+        with pytest.raises(bh.DataError, match="some partitions"):
+            bh.ols("y ~ price", mixed)
+    with pytest.raises(bh.DataError, match="one Dask column"):
+        bh.ols("y ~ x", frame.y)
+    with pytest.raises(bh.UsageError, match=r"fits\[key\] with robust"):
+        bh.ols_by("y ~ x", frame, "store", vcov="HC1")[0]
+
+
+def test_numpy_arrays_beside_dask_arrays(client):
+    import dask.array as da
+
+    data = parts()[0][:300].dropna()
+    x, y, g = da.from_array(data.x.to_numpy(), 70), np.ma.masked_greater(data.y.to_numpy(), 1), data.g.to_numpy()
+    np.testing.assert_allclose(bh.ols(X=x, y=y).coef, np.polyfit(data.x[data.y <= 1], y.compressed(), 1)[::-1])
+    assert bh.ols_by(X=x, y=data.y, by=g).nobs.tolist() == data.groupby("g").size().tolist()
+    with pytest.raises(bh.DataError, match="single number"):
+        bh.ols(X=x.sum(), y=y)

@@ -1,13 +1,14 @@
 """Dask DataFrames and arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from betahat.arrays import Floats
-from betahat.errors import DataError, missing_extra
-from betahat.sources.base import Batch, Kind, Result
+from betahat.errors import DataError, missing_extra, quoted
+from betahat.sources.base import KIND_WORDS, Batch, Kind, Result, kind_of_column
 from betahat.sources.clusters import FAN_IN, ClusterSource, Pass, is_dask_array, merge_all
 from betahat.sources.columns import pandas_source
 from betahat.sources.matrix import matrix_source
@@ -24,19 +25,34 @@ class DaskSource(ClusterSource):
     engine, gives_pandas = "Dask", True
 
     def __init__(self, frame: Any) -> None:
-        self.frame, self._sample = (
-            frame,
-            dask.dataframe.utils.meta_nonempty(frame.head(0, compute=False)._meta),
-        )
+        if frame.ndim != 2:
+            raise DataError("The data must be a frame, not one Dask column. Pass the whole DataFrame.")
+        self.frame, self._sample = frame, dask.dataframe.utils.meta_nonempty(frame.head(0, compute=False)._meta)
+        self._objects: dict[str, Kind] = {}
         self.names = pandas_source(self._sample).names
         self._labels = dict(zip(self.names, frame.columns, strict=True))
 
     def kinds(self, names: Sequence[str]) -> tuple[Kind, ...]:
-        # Dask knows no more of a column of objects than that it is one, and they are mostly text.
-        sample = pandas_source(self._sample)
-        return tuple(
-            "label" if self.frame.dtypes[self._labels[name]] == "O" else sample.kinds([name])[0] for name in names
-        )
+        sample, dtypes = pandas_source(self._sample), self.frame.dtypes
+        if unknown := [name for name in names if dtypes[self._labels[name]] == "O" and name not in self._objects]:
+            self._look_at(unknown)
+        return tuple(self._objects.get(name) or sample.kinds([name])[0] for name in names)
+
+    def _look_at(self, names: Sequence[str]) -> None:
+        """Dask knows no more of a column of objects than that it is one. It may hold text, decimals or dates."""
+
+        def task(batch: Batch) -> set[tuple[str, Kind]]:
+            return {(name, kind_of_column(batch[name])) for name in names if not batch[name].absent().all()}
+
+        found = self.reduce(names, task, lambda a, b: a | b, 2**20)
+        for name in names:
+            kinds = sorted(kind for column, kind in found if column == name) or ["number"]
+            if len(kinds) > 1:
+                raise DataError(
+                    f"Column {quoted(name)} holds {KIND_WORDS[kinds[0]]} in some partitions and "
+                    f"{KIND_WORDS[kinds[1]]} in others. Give it one type."
+                )
+            self._objects[name] = kinds[0]
 
     def _prepared(self, names: Sequence[str], task: Callable[[Batch], Any], rows: int) -> tuple[Any, Pass]:
         frame = self.frame[[self._labels[name] for name in names or self.names[:1]]]
@@ -79,11 +95,7 @@ class _Opaque:
 
 
 def _on_partition(work: _Opaque, merge: _Opaque, frame: Any, number: int) -> _Opaque:
-    results = work.value.results([pandas_source(frame)], number)
-    total = next(results)
-    for result in results:
-        total = merge.value(total, result)
-    return _Opaque(total)
+    return _Opaque(reduce(merge.value, work.value.results([pandas_source(frame)], number)))
 
 
 def _merged(merge: _Opaque, *parts: _Opaque) -> _Opaque:
@@ -99,9 +111,11 @@ def array_source(
     X: Any, names: Sequence[str] | None, others: Mapping[str, Any]
 ) -> tuple[DaskSource, Sequence[str], dict[str, Sequence[str]]]:
     """X beside other arrays, cut where X is. Also the names of X's columns, and those of each other array."""
+    if not X.ndim:
+        raise DataError("X is a single number. Give it one row for each observation.")
     blocks, columns = [], {}
     for stem, values in {"x": X, **others}.items():
-        array = values if is_dask_array(values) else dask.array.from_array(np.asarray(values))
+        array = values if is_dask_array(values) else dask.array.from_array(np.asanyarray(values), -1, asarray=False)
         if array.ndim not in (1, 2) or array.shape[0] < X.shape[0] or array.shape[0] > X.shape[0]:
             raise DataError(f"{stem} has shape {array.shape}, but X has {X.shape[0]} rows. Give it one row for each.")
         if np.isnan(array.shape[0] + X.shape[0]):
