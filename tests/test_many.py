@@ -346,6 +346,15 @@ def test_fits_that_a_spike_dwarfs_are_right_or_withheld(column, spike):
             fits[3]
 
 
+@pytest.mark.parametrize("column", ["x", "y"])
+def test_rows_whose_squares_underflow_are_no_exact_fit(column):
+    data = panel(40).assign(g=np.arange(40) // 10)
+    data.loc[30:, column] *= 1e-170
+    for fits in bh.ols_rolling("y ~ x", data, 10), bh.ols_by("y ~ x", data, "g"):
+        assert np.isnan(fits.se[-1]).all() and "larger in other rows" in fits.reasons[-1]
+        assert np.isfinite(fits.se[len(fits) // 2]).all()
+
+
 def test_a_zone_that_polars_does_not_know():
     times = pd.date_range("2024-01-01T00:00+05:30", periods=9)
     table = bh.ols_rolling("y ~ x", pl.from_pandas(panel(9)), 3, time=times).glance()

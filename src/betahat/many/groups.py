@@ -72,7 +72,7 @@ class GroupFits(Fits):
             ) from None
         if self._vcov != "iid":
             self._source.require_local("fits[key] with robust errors")
-        if self._grouped.moments.exponent is not None and dwarfed(self._grouped.moments.tables[0, 0].hi[[group]])[0]:
+        if dwarfed(self._grouped.moments.tables[0, 0].hi[[group]])[0]:
             raise DataError(f"Group {quoted(key)} has no fit, since {DWARFED}.")
         counts, own = self._grouped.counts[group], self._grouped.keys[group : group + 1]
         rows, used = int(counts[ROWS]), int(counts[USED])
@@ -129,8 +129,8 @@ def fit_groups(design: Design, source: Source, by: list[str], vcov: Any, aliased
         from betahat.many.group_errors import add_robust_errors
 
         add_robust_errors(results, grouped, coding, order, source, by, vcov)
-    if grouped.moments.exponent is not None:
-        results.withhold(DWARFED, dwarfed(grouped.moments.tables[0, 0].hi)[order])
+    if (lost := dwarfed(grouped.moments.tables[0, 0].hi)).any():
+        results.withhold(DWARFED, lost[order])
     origin = Origin.of(source, aliased)
     return GroupFits(
         grouped, order, by, source, vcov, design, coding.names, results, grouped.moments.tally.dropped, origin

@@ -239,8 +239,6 @@ def _solved(
 
     def fit_block(fits: slice) -> None:
         gram, shifts = columns.of_windows(starts[fits], stops[fits], intercept)
-        if exponent is not None:
-            lost[fits] = dwarfed(gram.hi)
         system = System(
             gram[:, used, used],
             terms,
@@ -251,6 +249,8 @@ def _solved(
             exponent,
         )
         solution = solve(system, responses_only=True)
+        if exponent is not None or not solution.full_rank or not solution.rss.hi.all():
+            lost[fits] = dwarfed(gram.hi)
         nobs = stops[fits] - starts[fits] if freq is None else freq[stops[fits]] - freq[starts[fits]]
         results.record(
             fits,
@@ -264,7 +264,7 @@ def _solved(
     step = max(_BLOCK_NUMBERS // (2 * (terms + 1) * windows.padded_side(terms + 1)), 8)
     for _ in ordered_map(fit_block, (slice(start, start + step) for start in range(0, batch.length, step)), threads):
         pass
-    if exponent is not None:
+    if lost.any():
         results.withhold(DWARFED, lost)
     if first != sorted(first):
         results.coef, results.se = (values[:, np.argsort(first)] for values in (results.coef, results.se))
