@@ -291,3 +291,10 @@ def test_other_processors(cpu, features, lanes):
     code = f"from betahat.kernels.tracing import LANES; assert LANES == {lanes}; "
     code += f"import pytest; exit(pytest.main(['-q', '-x', *{files}]))"
     assert " passed" in python(code, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
+
+
+def test_an_open_file_or_a_series_is_named_as_such():
+    with open(TRAPS / "square.csv") as file, pytest.raises(bh.DataError, match="open file"):
+        bh.ols("y ~ x", file)
+    with pytest.raises(bh.DataError, match="not Series"):
+        bh.ols("y ~ x", pd.Series([1.0, 2.0]))

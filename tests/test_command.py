@@ -169,3 +169,33 @@ def test_an_interrupted_run_leaves_the_earlier_file(tmp_path, stop):
         process.send_signal(stop)
         assert process.wait(60) != 0 and b"Traceback" not in process.stderr.read()
     assert (tmp_path / "p.csv").read_text() == "earlier" and len(list(tmp_path.iterdir())) == 2
+
+
+def test_kept_columns_are_copied_as_written(run, tmp_path):
+    bh.ols("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]}).save("model.json")
+    rows = ["007,-1.50,01/02/2024", "12345678901234567890123,5%,03/04/2024"]
+    (tmp_path / "new.csv").write_text(f"id,amount,day,x\n{rows[0]},3\n{rows[1]},4\n")
+    written = run("predict", "model.json", "new.csv", "--keep", "id", "--keep", "amount", "--keep", "day")
+    assert written.splitlines() == ["id,amount,day,fit", f"{rows[0]},7.0", f"{rows[1]},9.0"]
+
+
+def test_a_model_is_not_saved_over_a_data_file(run, tmp_path):
+    (tmp_path / "january.csv").write_text("rows")
+    run("fit", PENGUINS, FORMULA, "--save", "model.json")
+    assert "JSON" in run("fit", "--save", "january.csv", PENGUINS, FORMULA, status=1)
+    assert "JSON" in run("update", "model.json", PENGUINS, "--csv", "-o", "january.csv", status=1)
+    assert "JSON" in run("fit", PENGUINS, FORMULA, "--save", "-", status=1)
+    assert (tmp_path / "january.csv").read_text() == "rows"
+
+
+def test_output_is_what_its_name_says(run, tmp_path):
+    assert "plain text" in run("fit", PENGUINS, FORMULA, "-o", "out.xlsx", "--save", "model.json", status=1)
+    assert not list(tmp_path.iterdir())
+    run("fit", PENGUINS, FORMULA, "-o", "out.tsv")
+    assert (tmp_path / "out.tsv").read_text().startswith("term\testimate\t")
+
+
+def test_a_kept_id_keeps_its_digits_beside_a_missing_one(run):
+    bh.ols("y ~ x", {"x": [0, 1, 2], "y": [1, 3, 5]}).save("model.json")
+    pd.DataFrame({"x": [3, 4], "id": pd.array([2**60 + 1, None])}).to_parquet("new.parquet")
+    assert run("predict", "model.json", "new.parquet", "--keep", "id") == f"id,fit\n{2**60 + 1},7.0\n,9.0\n"

@@ -361,3 +361,37 @@ def test_reads_what_the_csv_module_writes(tmp_path, monkeypatch, rows, sep, end,
     csv.writer(text, delimiter=sep, lineterminator=end, quoting=quoting).writerows(["xgy", *rows])
     source = open_files(File(saved(tmp_path, text.getvalue()), totals="keep"), wanted=names)
     assert columns_of(source, names) == {name: [row["xgy".index(name)] for row in rows] for name in names}
+
+
+@pytest.mark.parametrize("label", ["Total North", "Total (all regions)", "All regions", "Mean"])
+def test_a_row_that_may_be_a_summary_is_noted(read, label):
+    assert read(f"g,x,y\na,1,2\nb,2,3\n{label},3,5\nc,7,1\n")["x"] == [1, 2, 3, 7]
+    assert any(f"line 4 is labelled '{label}'" in note for note in read.source.notes)
+
+
+def test_a_level_called_total_is_noted(tmp_path):
+    source = open_files(File(saved(tmp_path, "x,sex\n1,Male\n3,Total\n2,Female\n")), wanted=["x", "sex"])
+    columns_of(source, ["x", "sex"])
+    assert any("has a level 'Total'" in note for note in source.notes)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"), [("5%", "6", "% sign"), ("5", "6%", "% sign"), ("$5", "€6", "one currency")]
+)
+def test_files_must_agree_on_units(tmp_path, first, second, message):
+    paths = [saved(tmp_path, f"x,y\n{cell},1\n", f"{k}.csv") for k, cell in enumerate([first, second])]
+    with pytest.raises(DataError, match=f"1.csv, line 2, column 'x'.*{message}"):
+        columns_of(open_files(File(paths), wanted="xy"), "xy")
+
+
+@pytest.mark.parametrize(
+    ("text", "cells"),
+    [
+        ('x\n\n1\n""\n\n22\n333\n4444\n\n5\n\n', [None, 1, None, None, 22, 333, 4444, None, 5]),
+        ('x\r\n"a\r\nb"\r\nc\r\n\r\nd\r\n', ["a\nb", "c", None, "d"]),
+    ],
+)
+def test_a_blank_line_in_one_column_is_a_missing_value(tmp_path, monkeypatch, text, cells):
+    for size in 3, 9, 1 << 20:
+        monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
+        assert columns_of(open_files(File(saved(tmp_path, text)), wanted="x"), "x") == {"x": cells}

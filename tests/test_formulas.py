@@ -188,3 +188,47 @@ def test_any_text_gives_a_fit_or_our_error(left, right):
         assert str(error).endswith((".", "?"))
     else:
         assert "Least squares" in str(fit)
+
+
+def test_every_removed_term_must_be_there():
+    with pytest.raises(bh.FormulaError, match="not in the model"):
+        bh.ols("y ~ x + a - (a + misspelt)", DATA)
+
+
+def test_the_dot_leaves_out_an_offset():
+    fit = bh.ols("y ~ . + offset(z)", {"x": [0, 1, 2], "z": [5, 1, 7], "y": [5, 2, 10]})
+    assert fit.coef.tolist() == [-1 / 6, 3 / 2]
+
+
+DAYS = {"day": np.arange("2024-02-28", "2024-03-03", dtype="M8[D]"), "y": [1, 3, 6, 8]}
+
+
+@pytest.mark.parametrize("moment", ["2024-03-01", "20240301", "2024-03-01 02:00+02:00"])
+def test_comparing_with_a_date(moment):
+    assert bh.ols(f"y ~ I(day >= '{moment}')", DAYS).coef.tolist() == [2, 5]
+
+
+@pytest.mark.parametrize("moment", ["'now'", "''", "'NaT'", "2024-03-01", "2024/3/1"])
+def test_comparing_with_what_is_not_a_date(moment):
+    with pytest.raises(bh.FormulaError, match="date"):
+        bh.ols(f"y ~ I(day >= {moment})", DAYS)
+
+
+def test_a_name_with_brackets_is_pointed_to_backticks():
+    with pytest.raises(bh.FormulaError, match="backticks"):
+        bh.ols("y ~ Dose (mg)", DATA)
+
+
+@pytest.mark.parametrize(
+    ("levels", "note"),
+    [
+        (["1.5", "2", "3", "?"], "so it is a factor with 4 levels"),
+        (["1 kg", "2 kg", "<3", "4 kg"], "so it is a factor with 4 levels"),
+        (["north", "North", "south", "west"], "'North' and 'north'"),
+        (["caf\u00e9", "cafe\u0301", "bar", "inn"], "spell them alike"),
+        (["A+", "A", "A-", "18-25"], None),
+    ],
+)
+def test_doubtful_levels_are_noted(levels, note):
+    notes = bh.ols("y ~ g", {"g": levels * 2, "y": [1, 2, 4, 3, 7, 5, 9, 1]}).notes
+    assert [note in each for each in notes] == [True] if note else not notes

@@ -187,3 +187,35 @@ def test_only_like_models_merge():
     for other in bh.ols("body_mass_g ~ sex", PENGUINS), bh.ols(MODELS["plain"][0], PENGUINS, weights="year"):
         with pytest.raises(bh.UsageError, match="differs"):
             bh.merge([fitted("plain"), other])
+
+
+@pytest.mark.parametrize("codes", [("01", "02"), ("1.10", "1.20"), ("true", "false"), ("1e3", "+5")])
+@pytest.mark.parametrize("term", ["g", "C(g)"])
+def test_a_column_that_was_text_stays_text_in_later_files(tmp_path, codes, term):
+    first, second = codes
+    fit = bh.ols(f"y ~ 0 + {term}", {"g": [first, second, "other", "other"], "y": [2, 4, 1, 3]})
+    (path := tmp_path / "new.csv").write_text(f"g,y\n{first},4\n{second},8\n")
+    assert fit.predict(path).tolist() == [2, 4]
+    updated = fit.update(path)
+    assert updated.names == fit.names and updated.predict(path).tolist() == [3, 6]
+
+
+def test_a_categorical_of_numbers_matches_any_spelling_in_a_file(tmp_path):
+    fit = bh.ols("y ~ 0 + g", {"g": pd.Categorical([1, 2, 2]), "y": [2, 4, 6]})
+    (path := tmp_path / "new.csv").write_text("g,y\n1.0,4\n2.0,8\n")
+    assert fit.update(path).coef.tolist() == [3, 6]
+
+
+def test_a_path_with_a_zero_byte():
+    with pytest.raises(bh.UsageError, match="zero byte"):
+        fitted("plain").save("a\0b")
+
+
+def test_a_negative_pivot_is_damage(tmp_path):
+    content = json.loads((FIXTURES / "format-1" / "refined.json").read_text())
+    heading = {key: content.pop(key) for key in ("format", "version", "written_by", "sha256")}
+    content["solution"]["report"][0][0] = -1
+    heading["sha256"] = hashlib.sha256(json.dumps(content, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    (tmp_path / "m.json").write_text(json.dumps(heading | content))
+    with pytest.raises(bh.DataError, match="damaged"):
+        bh.load(tmp_path / "m.json")

@@ -13,7 +13,9 @@ from betahat.errors import DataError, UsageError, quoted
 def as_path(path: Any) -> str:
     if not isinstance(path, str | os.PathLike):
         raise UsageError(f"A file is named by a path, not by {type(path).__name__}.")
-    return os.path.expanduser(os.fsdecode(path))
+    if "\0" in (name := os.fsdecode(path)):
+        raise UsageError(f"{quoted(name)} holds a zero byte, which no path can. Choose another path.")
+    return os.path.expanduser(name)
 
 
 @contextmanager

@@ -9,14 +9,14 @@ import numpy as np
 
 from betahat.design.design import Design, Roles, columns_used
 from betahat.errors import DataError, UsageError, quoted, require_choice
-from betahat.formula.functions import columns_in
-from betahat.formula.syntax import Name, render
+from betahat.formula.functions import columns_in, function_of
+from betahat.formula.syntax import Name, render, walk
 from betahat.formula.terms import Formula, expand, read, refuse_ambiguous_names
 from betahat.sources.base import KIND_WORDS, Kind, MemorySource, Numbers, Source
 from betahat.sources.clusters import is_dask_array
 from betahat.sources.columns import JoinedSource, aligned
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
-from betahat.sources.opening import as_frame, is_streamed, open_source
+from betahat.sources.opening import as_frame, is_streamed, open_source, with_text
 
 
 @dataclass(slots=True)
@@ -94,7 +94,8 @@ def _from_formula(request: Request, roles: Roles, arrays: Mapping[str, Any]) -> 
     refuse_ambiguous_names(parsed.text, source.names)
     dot: tuple[str, ...] = ()
     if parsed.has_dot:
-        outside = columns_in(parsed.left, *([parsed.absorbed] if parsed.absorbed else []))
+        offsets = [node for node in walk(parsed.right) if function_of(node) == "offset"]
+        outside = columns_in(parsed.left, *offsets, *([parsed.absorbed] if parsed.absorbed else []))
         taken = {*outside, roles.weights, roles.freq, roles.offset, *request.reserved}
         dot = tuple(name for name in source.names if name not in taken)
     return expand(parsed, dot), source
@@ -170,9 +171,13 @@ def new_data(
     y: Any = None,
     arrays: Mapping[str, Any] | None = None,
     optional: Sequence[str] = (),
+    text: Sequence[str] = (),
     progress: bool | None = None,
 ) -> Source:
-    """Other rows for a fitted design. `names` must be there; `arrays` supplies columns by name, where not None."""
+    """Other rows for a fitted design. `names` must be there; `arrays` supplies columns by name, where not None.
+
+    Columns in `text` are read from files as they are written, even if these rows look like numbers.
+    """
     given = {name: values for name, values in (arrays or {}).items() if values is not None}
     wanted = [name for name in (*names, *optional) if name not in given]
     source: Source
@@ -189,6 +194,7 @@ def new_data(
         raise UsageError("y= is for models fitted from arrays. Give a table that holds the response.")
     else:
         measured = [name for name in design.measured if design.kinds[name] != "label"]
+        data = with_text(data, [name for name in text if name in wanted])
         source = open_source(data, wanted, [name for name in wanted if name not in measured], progress)
     source = JoinedSource(source, given) if given else source
     for name in names:

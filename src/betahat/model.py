@@ -14,6 +14,7 @@ from betahat.design.design import Design, label
 from betahat.design.screening import batch_moments
 from betahat.design.state import with_state
 from betahat.errors import ChangedDataError, DataError, UsageError, counted, listing, quoted
+from betahat.formula.functions import columns_in
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
 from betahat.lazy import lazy
@@ -231,3 +232,15 @@ def changed_data() -> DataError:
     return ChangedDataError(
         "These are not the rows that were fitted: the data have changed since. Fit the model again."
     )
+
+
+def text_columns(model: Model) -> list[str]:
+    """The columns that held text in the fit, which a categorical of numbers did not."""
+    design = model.design
+    coded = [
+        factor
+        for factor, levels in zip(design.factors, model.moments.levels, strict=False)
+        if not any(isinstance(value, str) for value in levels.values)
+    ]
+    numeric = columns_in(*coded)
+    return [name for name, kind in design.kinds.items() if kind == "label" and name not in numeric]

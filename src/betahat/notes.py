@@ -1,16 +1,21 @@
 """What a reader must know about a model, in words."""
 
-from collections.abc import Iterable, Sequence
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from betahat.design.design import label
 from betahat.errors import DataError, counted, listing, quoted, warn
+from betahat.formula.syntax import Name
 from betahat.model import Model
 from betahat.moments import level_name
 
 #: Dependencies past this many are counted but not written out.
 _MOST_DEPENDENCIES = 10
+#: A number, perhaps after a sign such as < or $, or before a unit.
+_QUANTITY = re.compile(r"\W{0,2}[0-9][0-9.,]*(?:[eE][+-]?[0-9]+)? ?[^0-9]{0,3}")
 
 
 def linear_sum(coefficients: Iterable[float], names: Iterable[str], digits: int = 6) -> str:
@@ -87,9 +92,27 @@ def _undefined(model: Model) -> Sequence[str]:
     return []
 
 
+def _doubtful_levels(model: Model) -> Iterator[str]:
+    """Text that became a factor, or several levels of one, perhaps by accident."""
+    for factor, levels in zip(model.design.factors, model.moments.levels, strict=False):
+        words = [value for value in levels.values if isinstance(value, str)]
+        name, numbers = label(factor), list(filter(_QUANTITY.fullmatch, words))
+        if isinstance(factor, Name) and not levels.declared and 2 * len(numbers) > max(len(words), 4):
+            yield (
+                f"{name} holds text such as {quoted(numbers[0])}, so it is a factor with {len(words):,} levels. "
+                f"For a slope, convert it to numbers; for categories, write C({name})."
+            )
+        seen: dict[str, str] = {}
+        for word in words:
+            key = " ".join(unicodedata.normalize("NFKC", word).casefold().split()).rstrip(".")
+            if (first := seen.setdefault(key, word)) != word:
+                yield f"{name} has the levels {quoted(first)} and {quoted(word)}. If they are one, spell them alike."
+                break
+
+
 def model_notes(model: Model) -> list[str]:
     design = model.design
-    notes = [*_surprises(model), *_undefined(model)]
+    notes = [*_surprises(model), *_undefined(model), *_doubtful_levels(model)]
     if len(design.formula.absorbed) > 2:
         notes.append(
             "With three or more absorbed factors, the residual df may be a little too low, which errs on the safe side."

@@ -312,7 +312,10 @@ def _model(content: Plain) -> Model:
 
 def _restored(content: Plain) -> tuple[Model, Covariance, Origin]:
     model, origin = _model(content), content["origin"]
-    _require(np.isfinite(model.solution.rows.hi).all() and np.isfinite(model.solution.report).all(), "its sums are wrong")
+    _require(
+        np.isfinite(model.solution.rows.hi).all() and np.isfinite(model.solution.report).all(), "its sums are wrong"
+    )
+    _require((model.solution.pivots >= 0).all(), "its sums are wrong")
     covariance = covariance_from_plain(_without_words(content["covariance"]), model.rank)
     return (
         model,

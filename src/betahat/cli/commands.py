@@ -7,7 +7,16 @@ import click
 
 import betahat as bh
 from betahat.cli import options
-from betahat.cli.output import announce_compiling, refuse_overwriting, say, write_table, write_text
+from betahat.cli.output import (
+    announce_compiling,
+    refuse_overwriting,
+    require_model_name,
+    require_text_name,
+    say,
+    suffix_of,
+    write_table,
+    write_text,
+)
 from betahat.errors import UsageError, quoted
 
 _DATA = click.argument("data", nargs=-1, required=True)
@@ -69,7 +78,12 @@ def fit(data: tuple[str, ...], formula: str, level: float, form: str | None, out
     extras = {name: flags.pop(name) for name in ("save", "report", "effects", "plot")}
     check, anova = flags["check"], flags["anova_type"] or 2 * flags["anova"]
     formula, file = _formula(data, formula), _start(data, flags, [output, *extras.values()])
-    form = form or next((kind for kind in ("json", "csv") if (output or "").lower().endswith(f".{kind}")), None)
+    form = form or {"json": "json", "csv": "csv", "tsv": "csv"}.get(suffix_of(output))
+    require_text_name(output, table=form == "csv")
+    require_text_name(extras["effects"], table=True)
+    require_model_name(extras["save"])
+    if extras["plot"] and suffix_of(extras["plot"]) not in ("png", "svg", "pdf"):
+        raise UsageError(f"--plot {quoted(extras['plot'])} must end in .png, .svg or .pdf.")
     if form == "csv" and (check or anova):
         raise UsageError("--check and --anova have tables of their own, which one CSV cannot hold. Use --json.")
     result = _fitted(formula, file, flags, replay=bool(check or extras["report"] or extras["plot"]))
@@ -148,12 +162,9 @@ def _write_extras(result: Any, extras: dict[str, str | None]) -> None:
     if path := extras["plot"]:
         from betahat.atomic import replacing
 
-        kind = path.rpartition(".")[2].lower()
-        if kind not in ("png", "svg", "pdf"):
-            raise UsageError(f"--plot {quoted(path)} must end in .png, .svg or .pdf.")
         figure = result.plot()
         with replacing(path) as file:
-            figure.savefig(file, format=kind)
+            figure.savefig(file, format=suffix_of(path))
     if extras["report"]:
         result.report(extras["report"])
     if extras["save"]:
@@ -210,6 +221,7 @@ def predict(
 ) -> None:
     """Predict from a saved MODEL: one row of CSV for each row of DATA."""
     file = _start(data, flags, [output], model)
+    require_text_name(output, table=True)
     from betahat.inference.prediction import predictions, prepare
 
     keep = flags["keep"]
@@ -237,6 +249,7 @@ def predict(
 def update(model: str, data: tuple[str, ...], level: float, form: str | None, save: str | None, **flags: Any) -> None:
     """Add the rows of DATA to a saved MODEL, which is replaced."""
     file = _start(data, flags, [save or model])
+    require_model_name(save)
     fit = bh.load(model).update(file, progress=flags["progress"])
     text = None if form == "csv" else _described(fit, level, form)
     fit.save(save or model)
@@ -255,8 +268,7 @@ def update(model: str, data: tuple[str, ...], level: float, form: str | None, sa
 @options.file_flags
 def explain(data: tuple[str, ...], formula: str, form: str | None, output: str | None, **flags: Any) -> None:
     """Derive the fit of FORMULA to DATA, step by step."""
+    require_text_name(output, table=False)
     fit = _fitted(_formula(data, formula), _start(data, flags, [output]), flags, replay=True)
-    form = form or {"md": "markdown", "tex": "latex", "html": "html"}.get(
-        (output or "").rpartition(".")[2].lower(), "text"
-    )
+    form = form or {"md": "markdown", "tex": "latex", "html": "html"}.get(suffix_of(output), "text")
     write_text(getattr(fit.explain(), form)(), output)

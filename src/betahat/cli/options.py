@@ -1,6 +1,7 @@
 """The flags that several commands share, and their translation into the library's options."""
 
 import glob
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -80,7 +81,7 @@ def take_file(paths: tuple[str, ...], flags: dict[str, Any]) -> File:
 
 
 def files_named(file: File) -> list[str]:
-    return [found for path in file.paths for found in (path, *glob.glob(path, recursive=True))]
+    return [found for path in map(os.path.expanduser, file.paths) for found in (path, *glob.glob(path, recursive=True))]
 
 
 def take_vcov(flags: dict[str, Any]) -> Any:

@@ -7,10 +7,13 @@ from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any
 
-from betahat.atomic import replacing
+from betahat.atomic import as_path, replacing
 from betahat.errors import UsageError, quoted
 from betahat.report.text import printable
 from betahat.tables import make_table
+
+_BINARY = ("parquet", "arrow", "feather", "xlsx", "xls", "ods", "gz", "zst", "bz2", "xz")
+_NUMBER = r"^[+-][0-9.,]+(?:[eE][+-]?[0-9]+)?%?$"
 
 
 def say(message: str) -> None:
@@ -28,9 +31,28 @@ def announce_compiling() -> None:
     on_compile.append(_say_compiling)
 
 
+def suffix_of(path: str | None) -> str:
+    return os.path.splitext(path or "")[1][1:].lower()
+
+
+def require_text_name(path: str | None, *, table: bool) -> None:
+    if suffix_of(path) in (*_BINARY, *(("json", "jsonl") if table else ())):
+        written = "Tables are written as plain CSV" if table else "The result is written as plain text"
+        endings = ".csv or .tsv" if table else ".txt"
+        raise UsageError(f"{written}, which {quoted(path)} would not suggest. End the name in {endings}.")
+
+
+def require_model_name(path: str | None) -> None:
+    """A name that was left out after --save makes the first data file the model's."""
+    if path == "-" or suffix_of(path) in (*_BINARY, "csv", "tsv", "jsonl"):
+        raise UsageError(
+            f"A model is saved as a JSON file, which {quoted(path)} does not name. Use one like model.json."
+        )
+
+
 def refuse_overwriting(outputs: Iterable[str | None], inputs: Iterable[str]) -> None:
     """Checked before any work is done."""
-    named = [os.path.realpath(path) for path in outputs if path not in (None, "-") and path]
+    named = [os.path.realpath(as_path(path)) for path in outputs if path not in (None, "-") and path]
     for path in named:
         if named.count(path) > 1 or any(
             os.path.exists(path) and os.path.exists(each) and os.path.samefile(path, each) for each in inputs
@@ -66,22 +88,7 @@ def write_table(parts: Iterable[Mapping[str, Any]], path: str | None) -> None:
     """As CSV, part by part; with tabs if the name ends in .tsv."""
     import polars as pl
 
-    suffix = os.path.splitext(path or "")[1].lower()
-    if suffix in (
-        ".parquet",
-        ".arrow",
-        ".feather",
-        ".xlsx",
-        ".xls",
-        ".ods",
-        ".json",
-        ".jsonl",
-        ".gz",
-        ".zst",
-    ):
-        raise UsageError(
-            f"Tables are written as plain CSV, which {quoted(path)} would not suggest. End the name in .csv or .tsv."
-        )
+    separator = "\t" if suffix_of(path) == "tsv" else ","
     with opened(path) as file:
         for number, columns in enumerate(parts):
             table = make_table(columns, pandas=False)
@@ -89,13 +96,10 @@ def write_table(parts: Iterable[Mapping[str, Any]], path: str | None) -> None:
             table = table.with_columns(_inert(column) for column in table if column.dtype == pl.String)
             for start in range(0, table.height or 1, 2**16):
                 part = table.slice(start, 2**16)
-                file.write(
-                    part.write_csv(
-                        include_header=not number + start, separator="\t" if suffix == ".tsv" else ","
-                    ).encode()
-                )
+                file.write(part.write_csv(include_header=not number + start, separator=separator).encode())
 
 
 def _inert(text: Any) -> Any:
     """Text that neither a spreadsheet will run as a formula nor a terminal obey."""
-    return text.str.replace_all(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd").str.replace(r"^(\s*[=+\-@])", "'$1")
+    text = text.str.replace_all(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\ufffd")
+    return text.zip_with(text.str.contains(_NUMBER).fill_null(False), text.str.replace(r"^(\s*[=+\-@])", "'$1"))

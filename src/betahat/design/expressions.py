@@ -1,7 +1,9 @@
 """Computing a formula's variables on one batch."""
 
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
@@ -23,6 +25,7 @@ _ARITHMETIC: dict[str, Callable[[Value, Value], Value]] = {
     "*": operator.mul,
     "/": operator.truediv,
 }
+_BARE_DATE = re.compile(r"[0-9]{4}([-/])[0-9]{1,2}\1[0-9]{1,2}")
 
 
 class Evaluator:
@@ -94,15 +97,18 @@ class Evaluator:
                     return Value(Doubles(matches[column.codes]))
                 if isinstance(column, Numbers) and column.ticks_per_day:
                     self._known[text] = [_moment(text.value)]
+            elif isinstance(text, Chain) and _BARE_DATE.fullmatch(written := render(text).replace(" ", "")):
+                raise FormulaError(f'{written} reads as arithmetic. For a date, use quotes, like "2024-03-01".')
         return compare(comparison, self.value(left), self.value(right))
 
 
 def _moment(text: str) -> Value:
     try:
-        microseconds = np.array(text, "datetime64[us]").astype(np.int64)
+        moment = datetime.fromisoformat(text)
     except ValueError:
         raise FormulaError(f"{quoted(text)} is not a date. Write it like '2024-03-01' or '2024-03-01 12:00'.") from None
-    return Value(Doubles.of_integers(microseconds) / 86_400e6)
+    elapsed = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime(1970, 1, 1, tzinfo=UTC)
+    return Value(Doubles.of_integers(np.array(elapsed // timedelta(microseconds=1), np.int64)) / 86_400e6)
 
 
 def not_numeric(name: str, column: Labels) -> DataError:

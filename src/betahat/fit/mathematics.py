@@ -11,6 +11,7 @@ from betahat.errors import UsageError
 from betahat.estimates import Estimates, frozen
 from betahat.inference import geometry, prediction
 from betahat.lazy import lazy
+from betahat.model import text_columns
 from betahat.rows import per_row, rows_per_batch
 from betahat.sources.base import Source
 from betahat.sources.clusters import ClusterSource
@@ -33,7 +34,9 @@ class Mathematics(Estimates):
             if isinstance(arrays[option], str):
                 raise UsageError(f"{option}= takes an array here. Columns are found under the names that the fit used.")
         columns = {getattr(design.roles, option, f"<{option}>"): values for option, values in arrays.items()}
-        return new_data(design, data, design.names, y=y, arrays=columns, progress=progress)
+        return new_data(
+            design, data, design.names, y=y, arrays=columns, text=text_columns(self.model), progress=progress
+        )
 
     @lazy
     def fitted(self) -> Floats:

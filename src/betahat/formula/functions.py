@@ -41,7 +41,10 @@ def settings(call: Call) -> dict[str, Any]:
     function = str(function_of(call))
     if function not in _SETTINGS:
         hint = suggestion(call.function, [*_SETTINGS, "factor"], "functions")
-        raise FormulaError(f"A formula cannot call {quoted(call.function)}. {hint}")
+        raise FormulaError(
+            f"A formula cannot call {quoted(call.function)}. {hint} "
+            "A column with brackets in its name goes in backticks, like `dose (mg)`."
+        )
     allowed = _SETTINGS[function]
     takes = "one column or expression" + (f", then {', '.join(allowed)}" if allowed else "")
     given = [

@@ -186,7 +186,7 @@ class _Algebra:
                 terms.update(self.total(part, top) if is_chain(part, "+", "-") else self._product(part))
             else:
                 removed = self.total(part)
-                if not removed.keys() & terms.keys():
+                if not removed or not removed.keys() <= terms.keys():
                     raise FormulaError(
                         f"- {render(part)} removes a term that is not in the model. For a difference or a "
                         "negative, use I(), like I(a - b); for a name with a minus, use backticks, like `a-b`."

@@ -13,10 +13,10 @@ from betahat.design.screening import reasons
 from betahat.distributions import t_critical
 from betahat.errors import DataError, UsageError, counted, listing, quoted, require_choice, warn
 from betahat.estimates import Estimates
-from betahat.model import refuse_absorbed
+from betahat.model import refuse_absorbed, text_columns
 from betahat.moments import level_name
 from betahat.rows import Rows, rows_per_batch
-from betahat.sources.base import Batch, Source, plain_values
+from betahat.sources.base import Batch, Column, Numbers, Source, plain_values
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,10 @@ def prepare(
     elif interval == "prediction" and design.roles.weights is not None:
         chosen = design.roles.weights
     optional = [chosen] if isinstance(chosen, str) else []
-    source = new_data(design, new, design.predictors, arrays=arrays, optional=[*optional, *keep], progress=progress)
+    text = [*text_columns(fit.model), *(name for name in keep if name not in (*design.predictors, *optional))]
+    source = new_data(
+        design, new, design.predictors, arrays=arrays, optional=[*optional, *keep], text=text, progress=progress
+    )
     if weights is None and optional and chosen not in source.names:
         raise UsageError(
             "A prediction interval from a weighted fit depends on the new rows' weights. Give weights="
@@ -128,12 +131,19 @@ def predictions(predictor: Predictor, source: Source) -> Iterator[tuple[Floats, 
     rows = rows_per_batch(model) if predictor.interval else model.design.batch_rows
 
     def task(batch: Batch) -> tuple[Floats, int, str, dict[str, Array]]:
-        return *predictor(batch), {name: plain_values(batch[name]) for name in predictor.keep}
+        return *predictor(batch), {name: _copied(batch[name]) for name in predictor.keep}
 
     for table, unknown, where, kept in source.scan(predictor.columns, task, rows):
         count, first = count + unknown, first or where
         yield table, kept
     _warn_of(count, first)
+
+
+def _copied(column: Column) -> Array:
+    """Whole numbers stay whole beside missing values, since a float would round a long id."""
+    if not isinstance(column, Numbers) or column.missing is None or column.ticks_per_day:
+        return plain_values(column)
+    return np.where(column.missing, np.array(None), column.values.astype(object))
 
 
 def _warn_of(count: int, first: str) -> None:

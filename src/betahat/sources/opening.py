@@ -1,8 +1,9 @@
 """Choosing the source for whatever the user passed as data."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,14 @@ def is_file(data: object) -> bool:
     return isinstance(data, File) or _is_path(data) or several
 
 
+def with_text(data: Any, names: Sequence[str]) -> Any:
+    """The same data, with these columns read as text if they come from files."""
+    if not names or not is_file(data):
+        return data
+    file = data if isinstance(data, File) else File(data)
+    return replace(file, text=(*file.text, *names))
+
+
 def is_streamed(data: object) -> bool:
     """Whether this is a table that is read piece by piece, rather than an array or a frame in memory."""
     return (
@@ -91,8 +100,12 @@ def open_source(
 
         file = data if isinstance(data, File) else File(data)
         return open_files(file, wanted=wanted, labels=labels, progress=progress, as_written=as_written)
-    if isinstance(data, np.ndarray) or not (
-        isinstance(data, Iterable) or is_instance(data, "polars", "LazyFrame") or _is_dataset(data)
+    if isinstance(data, io.IOBase):
+        raise DataError("The data cannot be an open file. Give its path, or read it into a frame first.")
+    if (
+        isinstance(data, np.ndarray | bytes)
+        or is_instance(data, "pandas", "Series")
+        or not (isinstance(data, Iterable) or is_instance(data, "polars", "LazyFrame") or _is_dataset(data))
     ):
         return _frame(data)
     from betahat.sources.streams import IteratorSource, LazyFrameSource

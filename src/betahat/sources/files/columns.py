@@ -13,6 +13,7 @@ from betahat.sources.files.dates import Dates, look_like_dates
 from betahat.sources.files.grid import Lines
 from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS, Numerals, Reject, look_numeric
 from betahat.sources.files.options import File, setting
+from betahat.sources.files.totals import look_like_totals
 
 Content = Literal["number", "boolean", "time", "label"]
 
@@ -36,6 +37,7 @@ class ColumnReader:
         self._two_letter_codes: bool | None = None
         self._padded_width: int | None = None
         self._levels_like_missing: set[str] = set()
+        self._level_like_total: str | None = None
 
     @property
     def kind(self) -> Kind:
@@ -70,6 +72,12 @@ class ColumnReader:
         self.content, self._plain = "number", True
         if any(cell.strip("-0.") for cell in cells):
             self._numerals.percent = False
+
+    def follow(self, earlier: "ColumnReader") -> None:
+        """Hold this file to the habits of an earlier one, and settle from it what this one leaves in doubt."""
+        self.dates.order = self.dates.order or earlier.dates.order
+        self._numerals.follow(earlier._numerals)
+        self._plain = self._plain and not self._numerals.percent
 
     def learn(self, cells: pl.Series) -> None:
         cells = self._present(cells).drop_nulls()
@@ -195,6 +203,8 @@ class ColumnReader:
         if self._file.na is None or (self._na and not self._two_letter_codes):
             missing.append("NA")
         self._levels_like_missing.update(words.filter(words.str.to_lowercase().is_in(_MISSING)))
+        if self._file.totals is None and self._level_like_total is None:
+            self._level_like_total = min(words.filter(look_like_totals(words)), default=None)
         if self._distinct_words and not self._category:
             self._check_few_numbers(cells, words, reject)
         levels = levels.set(levels.is_in(missing), None)
@@ -221,4 +231,6 @@ class ColumnReader:
             notes.append(f"{column} is in percent and was read as fractions: 5% is 0.05.")
         for level in sorted(self._levels_like_missing):
             notes.append(f"{column} has a level {quoted(level)}. If that means missing, use {setting('na', [level])}.")
+        if total := self._level_like_total:
+            notes.append(f"{column} has a level {quoted(total)}. If those rows add up the others, delete them.")
         return notes

@@ -47,7 +47,7 @@ class Delimited(Cells):
             raise DataError(f"{self.name} {where}. It needs a line of column names, then the rows.")
         found, self.sep, records = max(options, key=lambda option: option[0][:-1])
         header = found.record
-        self.header, self._header_end = header.cells, header.last_line
+        self.header, self.header_end = header.cells, header.last_line
         self._named = used_width(header.cells)
         self.sample = [record.cells for record in records if record.line > header.line]
         self._fields = max(self._named, len(self.sample[0]) if self.sample else 0)
@@ -84,8 +84,8 @@ class Delimited(Cells):
             return block, assumed, self._rectangle(block, assumed)
 
         with self._text.stream() as stream:
-            line, unfinished = self._header_end + 1, None
-            pending = _skip_lines(iter(stream), self._header_end)
+            line, unfinished = self.header_end + 1, None
+            pending = _skip_lines(iter(stream), self.header_end)
             ahead = ordered_map(parse, blocks.read_blocks(stream, size, self.name, quotes=True), _BLOCKS_AT_ONCE)
             for block, assumed, frame in chain(ahead, [(b"", {}, None)]):
                 if not block and (unfinished or not pending):
@@ -171,7 +171,7 @@ class Delimited(Cells):
     def _ragged(self, record: Record, remedy: str) -> DataError:
         return DataError(
             f"{self.name}, line {record.line} has {counted(len(record.cells), 'cell')}, but the header on "
-            f"line {self._header_end} has {self._named} (separated by {self.sep!r}). {remedy}"
+            f"line {self.header_end} has {self._named} (separated by {self.sep!r}). {remedy}"
         )
 
     def _records(self, text: str, sep: str, first_line: int) -> Iterator[Record]:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any
 
@@ -57,6 +57,8 @@ class Cells(ABC):
 
     name: str
     header: Sequence[str]
+    #: The line on which the header ends.
+    header_end = 0
     #: The first rows under the header.
     sample: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
@@ -81,6 +83,22 @@ def grid_of(records: Iterable[Record], positions: Iterable[int], file: str, noun
         lines.append(np.array([record.line for record in part]))
         last = part[-1].cells
     return Grid(pl.concat(frames).rechunk(), Lines(file, noun, lambda: np.concatenate(lines)), lambda: last)
+
+
+def with_empty_cells(grids: Iterable[Grid], line: int) -> Iterator[Grid]:
+    """In a table of one column, a blank line above a row is an empty cell. `line` is the header's."""
+    for grid in grids:
+        cells, starts = grid.column(0), grid.lines.numbers()
+        ends = starts + (cells.str.count_matches("\r\n?|\n").fill_null(0).to_numpy() if cells.dtype == pl.String else 0)
+        blanks = starts - np.append(line, ends[:-1]) - 1
+        line = int(ends[-1])
+        if blanks.any():
+            places = np.cumsum(blanks + 1) - 1
+            padded = cells.clear(int(places[-1]) + 1).scatter(places, cells)
+            numbers = np.repeat(starts - places, blanks + 1) + np.arange(len(padded))
+            yield Grid(padded.to_frame(), replace(grid.lines, numbers=numbers.view), grid.last_row)
+        else:
+            yield grid
 
 
 def skipped_rows_note(name: str, noun: str, header: Record, first: Record) -> list[str]:

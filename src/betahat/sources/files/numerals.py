@@ -63,6 +63,12 @@ class Numerals:
         self._currency: str | None = None
         self._thousands, self._sep, self._marks_in_file = file.thousands, sep, marks_in_file
 
+    def follow(self, earlier: "Numerals") -> None:
+        self._currency = earlier._currency or self._currency
+        # A spreadsheet holds 5% as 0.05, so only delimited text is sure to show the sign.
+        if self._sep and earlier._sep and earlier.percent is not None:
+            self.percent = earlier.percent
+
     def plain(self, cells: pl.Series, reject: Reject) -> pl.Series:
         """Each cell as a program would write it. A cell that is no number comes back as null."""
         if not self.percent and (simple := self._simple(cells)) is not None:

@@ -42,15 +42,15 @@ class Sheet(Cells):
             raise DataError(f"{source.name} {where}. It needs a row of column names, then the data.")
         found, self._sheet, records = max(options, key=lambda option: option[0].wanted_names)
         self.name = f"{source.name}, sheet {quoted(self._sheet.name)}"
-        self.header, self._header_row = found.record.cells, found.record.line
-        self.sample = [record.cells for record in records if record.line > self._header_row]
+        self.header, self.header_end = found.record.cells, found.record.line
+        self.sample = [record.cells for record in records if record.line > self.header_end]
         self.notes = skipped_rows_note(self.name, "row", found.record, records[0])
         if file.sheet is None and len(titles) > 1:
             other = next(title for title in titles if title != self._sheet.name)
             self.notes.append(f"The data are from {self.name}. For another, use {setting('sheet', other)}.")
 
     def grids(self, types: Types, size: int) -> Iterator[Grid]:
-        records = (record for record in self._records(self._sheet) if record.line > self._header_row)
+        records = (record for record in self._records(self._sheet) if record.line > self.header_end)
         rows = size // _BYTES_IN_A_ROW + 1
         while (grid := grid_of(islice(records, rows), types, self.name, "row")).frame.height:
             yield grid

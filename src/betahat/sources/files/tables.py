@@ -14,7 +14,7 @@ from betahat.sources.base import Kind
 from betahat.sources.files import blocks
 from betahat.sources.files.columns import ColumnReader
 from betahat.sources.files.delimited import Delimited
-from betahat.sources.files.grid import Cells, Grid
+from betahat.sources.files.grid import Cells, Grid, with_empty_cells
 from betahat.sources.files.header import respelled
 from betahat.sources.files.inputs import Input, Text
 from betahat.sources.files.numerals import Numerals, marks_shown
@@ -170,7 +170,7 @@ class CellTable(Table):
             if reader.content is None or (kind == "label" and name in self._request.labels):
                 reader.content = kind
             if isinstance(earlier, CellTable) and name in earlier._readers:
-                reader.dates.order = reader.dates.order or earlier._readers[name].dates.order
+                reader.follow(earlier._readers[name])
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
         self.kinds(names)
@@ -188,7 +188,9 @@ class CellTable(Table):
             return values
 
         self._input.begin_pass()
-        grids = (grid for grid in self._cells.grids(types, blocks.BLOCK_BYTES) if grid.frame.height)
+        grids: Iterator[Grid] = (grid for grid in self._cells.grids(types, blocks.BLOCK_BYTES) if grid.frame.height)
+        if len(self._cells.header) == 1 and self._cells.made_by_people:
+            grids = with_empty_cells(grids, self._cells.header_end)
         found = self._totals.without(grids, read) if self._has_totals() else ((g, read(g)) for g in grids)
         for grid, values in found:
             frame = pl.DataFrame(values) if values else grid.frame

@@ -18,7 +18,13 @@ _WORDS = "(?:sub-?)?totals?|sum|summe|gesamt|gesamtergebnis|insgesamt|totaal|tot
 _LABEL = rf"(?i)^\s*(?:{_WORDS}|.* total)\s*:?\s*$"
 _LOOSE_LABEL = rf"(?i)\s*(?:{_WORDS}|all|overall)\b"
 _MEAN_LABEL = r"(?i)(?:mean|average|avg|mittelwert|moyenne)\b"
+#: Too weak to refuse a file, since a film or a firm may be called Total Something.
+_SUSPECT_LABEL = f"^(?:{_LOOSE_LABEL}|{_MEAN_LABEL})"
 _FEWEST_ADDENDS = 3
+
+
+def look_like_totals(cells: pl.Series) -> pl.Series:
+    return cells.str.contains(_LABEL).fill_null(False)
 
 
 class Totals:
@@ -31,7 +37,7 @@ class Totals:
 
     def data_cells(self, grid: Grid) -> pl.DataFrame:
         """The block without rows labelled as totals, so that a label does not make a column text."""
-        return grid.frame.filter(~grid.column(0).str.contains(_LABEL).fill_null(False))
+        return grid.frame.filter(~look_like_totals(grid.column(0)))
 
     def without(self, grids: Iterator[Grid], read: Callable[[Grid], Values]) -> Iterator[tuple[Grid, Values]]:
         sums: dict[str, float] = {}
@@ -42,13 +48,26 @@ class Totals:
                 return
             grid, held = held, following
             if following is None:
-                yield self._last_block(grid, read, sums, rows)
+                grid, values = self._last_block(grid, read, sums, rows)
+                self._note_suspect(grid)
+                yield grid, values
                 return
             grid = self._without_labelled(grid)
             values = read(grid)
             if self._drop_last is None:
                 sums, rows = _added(sums, values), rows + grid.frame.height
+            self._note_suspect(grid)
             yield grid, values
+
+    def _note_suspect(self, grid: Grid) -> None:
+        first = grid.column(0)
+        if first.dtype != pl.String or "suspect" in self.notes:
+            return
+        if len(rows := first.str.contains(_SUSPECT_LABEL).arg_true()):
+            self.notes["suspect"] = (
+                f"{grid.lines.place([rows[0]])} is labelled {quoted(first[rows[0]].strip())}, and was read as data. "
+                "If such rows summarise the others, delete them."
+            )
 
     def _last_block(
         self, grid: Grid, read: Callable[[Grid], Values], sums: Mapping[str, float], rows: int
@@ -98,7 +117,7 @@ class Totals:
 
     def _without_labelled(self, grid: Grid) -> Grid:
         first = grid.column(0)
-        if first.dtype != pl.String or not (labelled := first.str.contains(_LABEL).fill_null(False)).any():
+        if first.dtype != pl.String or not (labelled := look_like_totals(first)).any():
             return grid
         row = labelled.arg_true()[0]
         self._require_choice(grid, row, f"is labelled {quoted(first[row].strip())}")
