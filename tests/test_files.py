@@ -395,3 +395,25 @@ def test_a_blank_line_in_one_column_is_a_missing_value(tmp_path, monkeypatch, te
     for size in 3, 9, 1 << 20:
         monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
         assert columns_of(open_files(File(saved(tmp_path, text)), wanted="x"), "x") == {"x": cells}
+
+
+INTERRUPTED_ELSEWHERE = """
+import signal, threading
+from betahat.sources.files.inputs import Pipe
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+try:
+    Pipe("-").head()
+except KeyboardInterrupt:
+    raise SystemExit(3)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs POSIX signals")
+def test_an_idle_pipe_is_interrupted_whichever_thread_gets_the_signal():
+    with subprocess.Popen([sys.executable, "-c", INTERRUPTED_ELSEWHERE], stdin=subprocess.PIPE) as process:
+        try:
+            assert process.wait(60) == 3
+        finally:
+            process.kill()

@@ -3,8 +3,8 @@
 import glob
 import io
 import os
+import select
 import shutil
-import signal
 import sys
 import tempfile
 import weakref
@@ -18,6 +18,7 @@ from betahat.errors import DataError, UsageError, quoted, suggestion
 from betahat.sources.files.options import File, setting
 
 _HEAD_BYTES = 1 << 20
+_WAIT_MILLISECONDS = 100
 _ZSTD = "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd"
 _PACKERS = {b"\x1f\x8b": "gzip", b"\x28\xb5\x2f\xfd": _ZSTD, b"\xfd7zXZ": "lzma", b"BZh91AY": "bz2"}
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
@@ -120,7 +121,7 @@ class _Replay(io.RawIOBase):
         self._kept.seek(self._position)
         data = self._kept.read(len(buffer))
         if not data:
-            data = self._pipe.read(len(buffer))
+            data = _read_pipe(self._pipe, len(buffer))
             if self._keeping:
                 self._kept.write(data)
         self._position = self._kept.tell()
@@ -128,12 +129,24 @@ class _Replay(io.RawIOBase):
         return len(data)
 
 
+def _read_pipe(pipe: IO[bytes], size: int) -> bytes:
+    """Waits in short spells, because a read misses a Ctrl-C that comes just before it or goes to another thread."""
+    if sys.platform == "win32" or not isinstance(pipe, io.BufferedReader):
+        return pipe.read(size)
+    waiting, parts = select.poll(), []
+    waiting.register(pipe, select.POLLIN)
+    while size:
+        if waiting.poll(_WAIT_MILLISECONDS):
+            if not (part := pipe.read1(min(size, _HEAD_BYTES))):
+                break
+            parts.append(part)
+            size -= len(part)
+    return b"".join(parts)
+
+
 def _stdin() -> IO[bytes]:
     if not hasattr(sys.stdin, "buffer") or sys.stdin.isatty():
         raise UsageError("'-' reads standard input, but nothing is piped in. Pipe a file in, or name one.")
-    # polars makes a read go on after Ctrl-C, which would wait for ever on a pipe that is idle.
-    if hasattr(signal, "siginterrupt"):
-        signal.siginterrupt(signal.SIGINT, True)
     return sys.stdin.buffer
 
 
