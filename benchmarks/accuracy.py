@@ -12,7 +12,12 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support import digits, exact_ols
 
 CONDITIONS = [1, 1e4, 1e7, 1e8, 1e10, 1e12]
-HEADER = "| condition number | " + " | ".join(f"{each:.0e}" for each in CONDITIONS) + " |\n|" + " --- |" * (len(CONDITIONS) + 1)
+HEADER = (
+    "| condition number | "
+    + " | ".join(f"{each:.0e}" for each in CONDITIONS)
+    + " |\n|"
+    + " --- |" * (len(CONDITIONS) + 1)
+)
 
 
 def scores(condition, seed, rows=2000, columns=8):

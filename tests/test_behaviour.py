@@ -298,3 +298,29 @@ def test_an_open_file_or_a_series_is_named_as_such():
         bh.ols("y ~ x", file)
     with pytest.raises(bh.DataError, match="not Series"):
         bh.ols("y ~ x", pd.Series([1.0, 2.0]))
+
+
+def test_labels_are_matched_and_names_are_distinct():
+    fit = bh.ols("y ~ x", {"x": [0, 1, 2], "y": [0, 1, 3]})
+    assert fit.objective(pd.Series({"x": 1.5, "Intercept": -1 / 6})) == pytest.approx(1 / 6) and fit.estimable({"x": 1})
+    named = bh.ols("y ~ Intercept", {"Intercept": [0, 1, 2], "y": [0, 1, 3]})
+    assert (named["Intercept"].estimate, named["`Intercept`"].estimate) == (-1 / 6, 1.5)
+
+
+def test_one_value_stands_for_every_new_row():
+    fit = bh.ols("y ~ x + g", {"x": [0, 1, 0, 1], "g": list("aabb"), "y": [0, 1, 5, 6]})
+    assert fit.predict({"g": "b", "x": [2, 3]}).tolist() == [7, 8]
+
+
+def test_a_footnote_does_not_hide_a_total(tmp_path):
+    (tmp_path / "a.csv").write_text("g,x,y\na,1,2\na,2,3\nb,4,4\nb,5,1\n,12,10\nSource: a survey,,\n")
+    with pytest.raises(bh.DataError, match=r"line 6.*totals"):
+        bh.ols("y ~ x", tmp_path / "a.csv")
+    fit = bh.ols("y ~ x", bh.File(tmp_path / "a.csv", totals="drop"))
+    np.testing.assert_allclose(fit.resid, [-0.7, 0.4, 1.6, -1.3, np.nan])
+
+
+def test_exact_takes_parquet_decimals_as_written(tmp_path):
+    columns = {"x": ["0.1", "0.2", "0.4"], "y": ["0.3", "0.5", "1.0"]}
+    pl.DataFrame(columns).cast(pl.Decimal(5, 1)).write_parquet(tmp_path / "a.parquet")
+    assert str(bh.ols("y ~ x", tmp_path / "a.parquet", exact=True).exact.coef[1]) == "33/14"

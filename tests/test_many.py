@@ -359,3 +359,9 @@ def test_a_zone_that_polars_does_not_know():
     times = pd.date_range("2024-01-01T00:00+05:30", periods=9)
     table = bh.ols_rolling("y ~ x", pl.from_pandas(panel(9)), 3, time=times).glance()
     assert list(table["<time>"]) == list(times)
+
+
+def test_float32_times_give_even_windows_and_short_windows_are_not_dependent():
+    data = panel(40).assign(t=np.arange(40, dtype="f4") / 10)
+    assert set(bh.ols_rolling("y ~ x", data, "1", time="t").nobs[10:]) == {10}
+    assert bh.ols_rolling("y ~ x + z", data, None, aliased="raise").rank[-1] == 3

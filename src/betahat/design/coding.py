@@ -14,7 +14,7 @@ from betahat.chunk import EXACT, Chunk
 from betahat.design.design import Design, label
 from betahat.errors import DataError, FormulaError, quoted, suggestion
 from betahat.formula.functions import CONTRASTS, settings
-from betahat.formula.syntax import Call, Node, render
+from betahat.formula.syntax import Call, Name, Node, backticked, render
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
 from betahat.lazy import lazy
@@ -197,7 +197,8 @@ class Coding:
         names = self._names(label)
         repeated = {name for name, count in Counter(names).items() if count > 1}
         return tuple(
-            b if a in repeated else a for a, b in zip(names, self._names(render) if repeated else names, strict=True)
+            b if a in repeated else a
+            for a, b in zip(names, self._names(_unmistakable) if repeated else names, strict=True)
         )
 
     def _names(self, spell: Callable[[Node], str]) -> list[str]:
@@ -208,6 +209,10 @@ class Coding:
             ]
             names += [":".join(reversed(pieces)) or "Intercept" for pieces in product(*reversed(parts))]
         return names
+
+
+def _unmistakable(variable: Node) -> str:
+    return backticked(variable.text) if isinstance(variable, Name) else render(variable)
 
 
 def coding_of(design: Design, levels: Sequence[Levels]) -> Coding:

@@ -56,7 +56,7 @@ def columns_used(formula: Formula, roles: Roles) -> tuple[str, ...]:
 
 
 def label(variable: Node) -> str:
-    return variable.text if isinstance(variable, Name) and variable.text != "Intercept" else render(variable)
+    return variable.text if isinstance(variable, Name) else render(variable)
 
 
 class Design:

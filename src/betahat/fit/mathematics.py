@@ -80,7 +80,7 @@ class Mathematics(Estimates):
 
     def objective(self, b: Any) -> Any:
         """S(b) = Σ w·(y − Xb)², for one vector b or for each row of a matrix."""
-        return geometry.objective(self.model, b)
+        return geometry.objective(self.model, geometry.by_name(self, b, "b"))
 
     def normal_equations(self) -> geometry.NormalEquations:
         """X'X and X'y, with the weights if there are any, rounded to float64."""
@@ -92,7 +92,7 @@ class Mathematics(Estimates):
 
     def estimable(self, L: Any) -> Any:
         """Whether Lβ is the same for every minimiser, for one vector L or for each row of a matrix."""
-        return geometry.estimable(self.model, L)
+        return geometry.estimable(self.model, geometry.by_name(self, L, "L"))
 
     def project(self, v: Any, *, data: Any = None) -> Floats:
         """Hv, the fitted values that v would get as the response, without forming H."""

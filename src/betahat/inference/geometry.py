@@ -1,5 +1,6 @@
 """The mathematics of least squares, as things to call: the objective, the projection and every minimiser."""
 
+from collections.abc import Mapping
 from operator import add
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from betahat.kernels.double import Doubles
 from betahat.limits import MAX_HAT_ROWS
 from betahat.model import Model, refuse_absorbed
 from betahat.rows import Rows, per_row, reduce_rows
-from betahat.sources.columns import aligned
+from betahat.sources.columns import aligned, is_instance
 
 
 class NormalEquations(NamedTuple):
@@ -36,6 +37,21 @@ def numeric(values: Any, title: str, length: int, each: str, *, axis: int = -1) 
     if array.ndim not in (1, 2) or array.shape[axis] != length:
         raise UsageError(f"{title} has shape {array.shape}, but needs {length:,} entries: one for each {each}.")
     return array
+
+
+def by_name(fit: Estimates, given: Any, title: str) -> Any:
+    """A dict, Series or frame that names coefficients, in their order and with 0 for the others."""
+    labelled = isinstance(given, Mapping) or is_instance(given, "pandas", "Series")
+    names = list(given.keys() if labelled else getattr(given, "column_names", getattr(given, "columns", ())))
+    if not any(isinstance(name, str) for name in names):
+        return given
+    places = [fit.position(name) for name in names]
+    if len(set(places)) < len(places):
+        raise UsageError(f"{title} names a coefficient more than once. Give each once.")
+    values = numeric([given[name] for name in names], title, len(names), "coefficient", axis=0).T
+    matrix = np.zeros((*values.shape[:-1], len(fit.names)))
+    matrix[..., places] = values
+    return matrix
 
 
 def combinations(model: Model, rows: Any, title: str) -> Floats:

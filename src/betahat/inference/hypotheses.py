@@ -1,6 +1,5 @@
 """Estimates and tests of linear functions of the coefficients."""
 
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,12 +9,11 @@ from betahat.arrays import Floats
 from betahat.distributions import t_critical, t_statistic, t_two_sided
 from betahat.errors import UsageError, listing
 from betahat.estimates import Estimates
-from betahat.inference.geometry import combinations, numeric
+from betahat.inference.geometry import by_name, combinations, numeric
 from betahat.inference.linear import equations
 from betahat.inference.wald import EXACT_FIT, Result, f_result, has_error, orthonormalised, undefined, wald_f
 from betahat.kernels.double import Doubles
 from betahat.model import Model
-from betahat.sources.columns import is_instance
 
 
 class Estimate(NamedTuple):
@@ -26,21 +24,6 @@ class Estimate(NamedTuple):
     low: float
     high: float
     df: float
-
-
-def _by_name(fit: Estimates, given: Any) -> Any:
-    """A dict, Series or frame that names coefficients, in their order and with 0 for the others."""
-    labelled = isinstance(given, Mapping) or is_instance(given, "pandas", "Series")
-    names = list(given.keys() if labelled else getattr(given, "column_names", getattr(given, "columns", ())))
-    if not any(isinstance(name, str) for name in names):
-        return given
-    places = [fit.position(name) for name in names]
-    if len(set(places)) < len(places):
-        raise UsageError("R names a coefficient more than once. Give each once.")
-    values = numeric([given[name] for name in names], "R", len(names), "coefficient", axis=0).T
-    matrix = np.zeros((*values.shape[:-1], len(fit.names)))
-    matrix[..., places] = values
-    return matrix
 
 
 def restrictions(fit: Estimates, hypothesis: Any, q: Any) -> tuple[Floats, Floats]:
@@ -57,7 +40,7 @@ def restrictions(fit: Estimates, hypothesis: Any, q: Any) -> tuple[Floats, Float
         )
         matrix, targets = rows[:, :-1], -rows[:, -1]
     else:
-        matrix = np.atleast_2d(combinations(fit.model, _by_name(fit, hypothesis), "R"))
+        matrix = np.atleast_2d(combinations(fit.model, by_name(fit, hypothesis, "R"), "R"))
         q = [0.0 if q is None else q] * len(matrix) if q is None or np.isscalar(q) else q
         targets = numeric(q, "q", len(matrix), "row of R", axis=0).ravel()
         if len(targets) != len(matrix) or not np.isfinite(targets).all():

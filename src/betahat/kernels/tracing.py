@@ -18,7 +18,6 @@ from numba.extending import lower_builtin, models, register_model
 
 from betahat.kernels.jit import Function, cpu_features
 
-
 _FEATURES = cpu_features()
 LANES = 8 if "+avx512f" in _FEATURES else 4 if "+avx" in _FEATURES else 2
 REGISTERS = 16 if "+sse2" in _FEATURES and "+avx512f" not in _FEATURES else 32

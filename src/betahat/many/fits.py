@@ -115,7 +115,11 @@ class Fits(ABC):
         return [*notes, *self._origin.notes]
 
     def refuse_aliased(self) -> None:
-        if len(deficient := np.flatnonzero((self.rank < len(self.names)) & (self.rank > 0))):
+        if len(
+            deficient := np.flatnonzero(
+                (self.rank < len(self.names)) & (self.rank > 0) & (self.nobs >= len(self.names))
+            )
+        ):
             raise DataError(
                 f"The columns are dependent in {counted(len(deficient), self.noun)}, first in "
                 f"{quoted(self.keys[deficient[0]])}. "

@@ -105,6 +105,9 @@ def _clock(batch: Batch, name: str) -> Numbers:
     values = column.values
     if values.dtype == np.uint64 and (excess := int(values.max(initial=0)) - (2**63 - 1)) > 0:
         values = values - np.uint64(excess)
+    if values.dtype.kind == "f" and values.itemsize < 8:
+        # As the decimals that they print as, so that 0.1 is a tenth here too.
+        values = values.astype(str).astype(np.float64)
     wide = np.float64 if values.dtype.kind == "f" else np.int64
     return Numbers(np.asarray(values, wide), column.missing, column.ticks_per_day)
 

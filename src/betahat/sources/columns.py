@@ -201,15 +201,25 @@ def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
     )
 
 
-def mapping_source(columns: Mapping[Any, Any], index: Any = None, length: int | None = None) -> ColumnsSource:
+def mapping_source(columns: Mapping[Any, Any]) -> ColumnsSource:
     named = {str(name): values for name, values in columns.items()}
-    index = index_of(*named.values()) if index is None else index
-    if all(isinstance(values, str) or not hasattr(values, "__len__") for values in named.values()) and length is None:
-        named = {name: [value] for name, value in named.items()}  # One row, as in predict({"x": 3}).
-    if length is None:
-        sized = (values for values in named.values() if not isinstance(values, str) and getattr(values, "ndim", 1) > 0)
-        length = len(index if index is not None else next((each for each in sized if hasattr(each, "__len__")), ()))
-    return ColumnsSource(list(named), lambda name: aligned(name, named[name], index), length, index)
+    index = index_of(*named.values())
+    # One value stands for every row, as in predict({"x": [1, 2], "group": "a"}).
+    single = {
+        name
+        for name, values in named.items()
+        if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
+    }
+    length = len(
+        index
+        if index is not None
+        else next((named[name] for name in named if name not in single), [None] if named else [])
+    )
+
+    def fetch(name: str) -> Any:
+        return [named[name]] * length if name in single else aligned(name, named[name], index)
+
+    return ColumnsSource(list(named), fetch, length, index)
 
 
 def pandas_source(frame: Any) -> ColumnsSource:

@@ -68,7 +68,7 @@ def open_table(source: Input, request: Request) -> Table:
     as_json = _JSON_START.match(start) or source.path.lower().endswith((".jsonl", ".ndjson"))
     format = request.file.format or found or ("jsonl" if as_json else "csv")
     if format in ("parquet", "arrow"):
-        return TypedTable(source, format, request.wanted)
+        return TypedTable(source, format, request)
     cells: Cells
     if format in ("xlsx", "xls", "ods"):
         from betahat.sources.files.sheets import Sheet
@@ -88,7 +88,7 @@ class TypedTable(Table):
 
     length: int
 
-    def __init__(self, source: Input, format: str, wanted: Sequence[str]) -> None:
+    def __init__(self, source: Input, format: str, request: Request) -> None:
         self.name, path = source.name, source.seekable_path()
         self._failure = f"{self.name} cannot be read as {format.title()}, and may be truncated or damaged"
         with polars_errors(self._failure):
@@ -100,7 +100,8 @@ class TypedTable(Table):
                 frame = pl.read_ipc_stream(path).lazy()
             schema = frame.collect_schema()
             self.length = frame.select(pl.len()).collect().item()
-        self.names, self._frame = respelled(schema.names(), wanted), frame
+        self.names = respelled(schema.names(), request.wanted)
+        self._frame = frame.with_columns(pl.col(pl.Decimal).cast(pl.String)) if request.as_written else frame
         self._stored = {name: position for position, name in enumerate(self.names)}
         self._types = schema.dtypes()
 

@@ -20,7 +20,7 @@ _LOOSE_LABEL = rf"(?i)\s*(?:{_WORDS}|all|overall)\b"
 _MEAN_LABEL = r"(?i)(?:mean|average|avg|mittelwert|moyenne)\b"
 #: Too weak to refuse a file, since a film or a firm may be called Total Something.
 _SUSPECT_LABEL = f"^(?:{_LOOSE_LABEL}|{_MEAN_LABEL})"
-_FEWEST_ADDENDS = 3
+_FEWEST_ADDENDS, _MOST_FOOTNOTES = 3, 20
 
 
 def look_like_totals(cells: pl.Series) -> pl.Series:
@@ -33,6 +33,7 @@ class Totals:
     def __init__(self, choice: str | None) -> None:
         self._choice = choice
         self._drop_last: bool | None = None
+        self._footnotes: int | None = None
         self.notes: dict[str, str] = {}
 
     def data_cells(self, grid: Grid) -> pl.DataFrame:
@@ -48,9 +49,12 @@ class Totals:
                 return
             grid, held = held, following
             if following is None:
+                grid, footnotes = self._above_footnotes(grid)
                 grid, values = self._last_block(grid, read, sums, rows)
                 self._note_suspect(grid)
                 yield grid, values
+                if footnotes is not None:
+                    yield footnotes, read(footnotes)
                 return
             grid = self._without_labelled(grid)
             values = read(grid)
@@ -58,6 +62,20 @@ class Totals:
                 sums, rows = _added(sums, values), rows + grid.frame.height
             self._note_suspect(grid)
             yield grid, values
+
+    def _above_footnotes(self, grid: Grid) -> tuple[Grid, Grid | None]:
+        """Last rows that have text in the first column alone may hide a total above them."""
+        if self._footnotes is None:
+            self._footnotes = 0
+            for first, *others in reversed(grid.frame[1:].tail(_MOST_FOOTNOTES).rows()):
+                blank = all(cell is None or not str(cell).strip() for cell in others)
+                if not (others and blank and isinstance(first, str)) or re.match(_LABEL, first):
+                    break
+                self._footnotes += 1
+        if not self._footnotes:
+            return grid, None
+        above = np.arange(grid.frame.height) < grid.frame.height - self._footnotes
+        return grid.only(above), grid.only(~above)
 
     def _note_suspect(self, grid: Grid) -> None:
         first = grid.column(0)
