@@ -97,6 +97,7 @@ def test_the_rest_is_refused_by_name(frame):
 def test_spark_merges_in_a_tree_and_knows_an_empty_frame(spark):
     frame = spark.createDataFrame(parts()[0].drop(columns="day"))
     assert_equal_fits(bh.ols("y ~ x + g", frame.repartition(20)), bh.ols("y ~ x + g", parts()[0]))
+    assert spark.conf.get("spark.sql.execution.arrow.maxBytesPerBatch", None) is None
     with pytest.raises(bh.DataError, match="no rows"):
         bh.ols("y ~ x + g", frame.limit(0))
 

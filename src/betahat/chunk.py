@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -113,10 +114,12 @@ class Chunk:
         starts = self.layout.starts([len(levels.values) for levels in self.levels])
         cells = [self.cells(block.factors) if block.factors else None for block in self.layout.blocks]
         parts: list[int] = []
-        for block, start, codes in zip(self.layout.blocks, starts, cells, strict=False):
+        for block, (start, stop), codes in zip(self.layout.blocks, pairwise(starts), cells, strict=True):
             at = 0 if codes is None else codes.ctypes.data
             for k, column in enumerate(block.columns):
-                if codes is None or coefficients[0, :, start + k :: len(block.columns)].any():
+                # A column that no combination uses is skipped, where finding that out is the cheaper.
+                used = coefficients[0, :, start + k : stop : len(block.columns)]
+                if codes is None or used.size > len(self.keep) or used.any():
                     parts += column, at, start + k, len(block.columns)
         scales = None if exponent is None else np.ldexp(1.0, -exponent[:-1])
         return combined(self.columns, self.keep, parts, coefficients, halves=halves, scales=scales)

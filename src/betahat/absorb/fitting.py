@@ -35,7 +35,8 @@ from betahat.totals import as_padded, cell_totals, written_out
 
 #: Effects are solved for again if a column, or what earlier columns leave of it, has shrunk by this in squares.
 _SHRUNK = 1e-3
-#: Or if it is this share of the squares of effects that cancel in the rows, as they do along chains of weak links.
+#: Along chains of weak links, large effects cancel in the rows. If what is left is this share of their squares, its
+#: moments come from the rows instead; at the square of this share, the effects are solved for again too.
 _CANCELLED = 3e-3
 
 
@@ -220,8 +221,19 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     within = less(_normalised(first, factors, sets))
     model = AbsorbedModel.of(within, summed.within(summed.gram - explained, summed.total, moments.tally), overall)
     left = np.append(model.solution.pivots, model.solution.rss.hi)
-    if (left > np.maximum(_SHRUNK * squares, _CANCELLED * bulk)).all() and not projector.used_library:
-        return model
+
+    def from_rows(within: WithinDesign) -> AbsorbedModel:
+        def task(batch: Batch) -> Moments:
+            return within.chunk(batch).moments(shift=False)
+
+        dense = held.reduce(design.names, task, Moments.__add__, within.batch_rows)
+        return AbsorbedModel.of(within, replace(dense, tally=moments.tally), overall)
+
+    if (left > _SHRUNK * squares).all() and not projector.used_library:
+        if (left > _CANCELLED * bulk).all():
+            return model
+        if (left > _CANCELLED**2 * bulk).all():
+            return from_rows(within)
     # Once more on what is left, so that errors are relative to that; and its moments come from the rows.
     second, moved = projector.solve(
         cell_totals(held, within.in_units, np.zeros(side), cells).tables,
@@ -231,14 +243,7 @@ def _several_factors(design: Design, source: Source, singletons: str) -> Absorbe
     )
     if not (moved.diagonal() <= 1e-12 * squares).all():
         raise not_converged()
-    within = less(first, _normalised(second, factors, sets))
-    dense = held.reduce(
-        design.names,
-        lambda batch: within.chunk(batch).moments(shift=False),
-        Moments.__add__,
-        within.batch_rows,
-    )
-    return AbsorbedModel.of(within, replace(dense, tally=moments.tally), overall)
+    return from_rows(less(first, _normalised(second, factors, sets)))
 
 
 def _factor(batch: Batch, names: Sequence[str]) -> Factor:

@@ -1,6 +1,7 @@
 """Spark DataFrames. Results travel between workers as one binary cell for each partition."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any
 
@@ -20,6 +21,7 @@ try:
 except ImportError as error:
     raise missing_extra("spark") from error
 
+_BYTES, _ROWS = (f"spark.sql.execution.arrow.max{what}PerBatch" for what in ("Bytes", "Records"))
 _RESULTS = "part long, result binary"
 #: Where Spark does not say how many partitions there are, the tree is built for this many.
 _ASSUMED_PARTITIONS = FAN_IN**2
@@ -69,7 +71,8 @@ class SparkSource(ClusterSource):
                 results.groupBy(functions.floor(results["part"] / FAN_IN)).applyInArrow(on_branch, _RESULTS),
                 count / FAN_IN,
             )
-        cells = [row.asDict() for row in results.collect()]
+        with _batches_by_rows_alone(self.frame.sparkSession.conf):
+            cells = [row.asDict() for row in results.collect()]
         total: Result = _unpacked(merge, cells) if cells else next(work.results([_empty(chosen.schema)], 0))
         if isinstance(total, BetahatError):
             raise total
@@ -91,6 +94,22 @@ class SparkSource(ClusterSource):
 
         fields = chain(self._schema, (types.StructField(name, types.DoubleType()) for name in added))
         return self.frame.mapInArrow(on_partition, types.StructType(list(fields)))
+
+
+@contextmanager
+def _batches_by_rows_alone(settings: Any) -> Iterator[None]:
+    """To cap a batch's bytes, Spark measures it after every row, which doubles the cost of a pass.
+
+    Only the model's columns are sent, so the cap on rows is enough. A cap that the user has set is left alone.
+    """
+    lift = settings.get(_BYTES, None) is None and int(settings.get(_ROWS)) > 0
+    if lift:
+        settings.set(_BYTES, 2**31 - 1)
+    try:
+        yield
+    finally:
+        if lift:
+            settings.unset(_BYTES)
 
 
 def _kind(name: str, kind: Any) -> Kind:
