@@ -324,3 +324,11 @@ def test_exact_takes_parquet_decimals_as_written(tmp_path):
     columns = {"x": ["0.1", "0.2", "0.4"], "y": ["0.3", "0.5", "1.0"]}
     pl.DataFrame(columns).cast(pl.Decimal(5, 1)).write_parquet(tmp_path / "a.parquet")
     assert str(bh.ols("y ~ x", tmp_path / "a.parquet", exact=True).exact.coef[1]) == "33/14"
+
+
+@pytest.mark.parametrize("convert", [lambda frame: frame, pl.from_pandas, lambda frame: [frame[:3], frame[3:]]])
+def test_durations_are_shown_as_days(convert):
+    data = convert(pd.DataFrame({"lag": pd.to_timedelta([12, 48, 12, 48, 240, 240], "h"), "y": [1, 3, 2, 4, 9, 8]}))
+    assert bh.ols("y ~ C(lag)", data).names == ["Intercept", "C(lag)[2]", "C(lag)[10]"]
+    assert bh.ols_by("y ~ 1", data, "lag").keys == [0.5, 2, 10]
+    assert list(bh.ols("y ~ lag", data).augment()["lag"]) == [0.5, 2, 0.5, 2, 10, 10]

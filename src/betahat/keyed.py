@@ -36,7 +36,7 @@ def _column_codes(column: Column) -> tuple[Codes, Array]:
         codes[~absent], found = factorise(values[~absent])
     if isinstance(column, Labels):
         return codes, column.levels[found]
-    return codes, as_times(found, column.ticks_per_day) if column.ticks_per_day else found
+    return codes, as_times(found, column) if column.ticks_per_day else found
 
 
 @dataclass(eq=False)

@@ -95,7 +95,7 @@ class Evaluator:
                 if isinstance(column, Labels) and comparison in ("==", "!="):
                     matches = np.append((column.levels == text.value) == (comparison == "=="), np.nan)
                     return Value(Doubles(matches[column.codes]))
-                if isinstance(column, Numbers) and column.ticks_per_day:
+                if isinstance(column, Numbers) and column.ticks_per_day and not column.duration:
                     self._known[text] = [_moment(text.value)]
             elif isinstance(text, Chain) and _BARE_DATE.fullmatch(written := render(text).replace(" ", "")):
                 raise FormulaError(f'{written} reads as arithmetic. For a date, use quotes, like "2024-03-01".')
@@ -130,5 +130,6 @@ def as_labels(column: Column) -> Labels:
         codes = np.append(np.where(finite, np.cumsum(finite) - 1, -1), -1).astype(np.int32)[codes]
         levels = levels[finite]
     if column.ticks_per_day:
-        levels = np.datetime_as_string(as_times(levels, column.ticks_per_day), "auto").astype(object)
+        levels = as_times(levels, column)
+        levels = levels if column.duration else np.datetime_as_string(levels, "auto").astype(object)
     return Labels(codes, levels)

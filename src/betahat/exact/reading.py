@@ -69,7 +69,7 @@ def _held(distinct: Sequence[Any], codes: Array) -> Numbers:
     if all(value.q == 1 and abs(value.p) < 2**63 for value in distinct):
         return Numbers(np.array([*map(int, distinct), 0], np.int64)[codes], codes < 0)
     high, low = np.array([*map(halves, distinct), (math.nan, 0.0)]).T
-    return ExactNumbers(high[codes], None, 0, low[codes], objects([*distinct, fmpq(0)])[codes])
+    return ExactNumbers(high[codes], None, 0, low[codes], exact=objects([*distinct, fmpq(0)])[codes])
 
 
 def rationals(column: Numbers, rows: Array) -> Array:

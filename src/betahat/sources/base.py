@@ -31,6 +31,8 @@ class Numbers:
     ticks_per_day: int = 0
     #: What float64 values leave out, where the numbers are known exactly.
     low: Floats | None = None
+    #: Whether the ticks are a length of time rather than a moment.
+    duration: bool = False
 
     @property
     def may_be_absent(self) -> bool:
@@ -66,8 +68,11 @@ def kind_of_column(column: Column) -> Kind:
     return "label" if isinstance(column, Labels) else "time" if column.ticks_per_day else "number"
 
 
-def as_times(ticks: Array, ticks_per_day: int) -> Array:
-    unit = next(unit for unit, count in TICKS_PER_DAY.items() if count == ticks_per_day)
+def as_times(ticks: Array, column: Numbers) -> Array:
+    """Ticks of this column as the user should see them: moments, or for durations a number of days."""
+    if column.duration:
+        return ticks / column.ticks_per_day
+    unit = next(unit for unit, count in TICKS_PER_DAY.items() if count == column.ticks_per_day)
     return ticks.astype(np.int64).view(f"datetime64[{unit}]")
 
 
@@ -77,7 +82,8 @@ def plain_values(column: Column) -> Array:
         return np.append(column.levels.astype(object), np.array([None]))[column.codes]
     values, blank = column.values, np.array(np.nan)
     if column.ticks_per_day:
-        values = as_times(values, column.ticks_per_day)
+        values = as_times(values, column)
+    if values.dtype.kind == "M":
         # Frames hold no unit between days and milliseconds.
         values = values.astype("datetime64[ms]") if column.ticks_per_day == 86_400 else values
         blank = np.array("NaT", values.dtype)

@@ -69,8 +69,8 @@ def _array_reader(name: str, values: Array, missing: Mask | None) -> Reader:
             absent = np.isnat(part) | (False if missing is None else missing[start:stop])
             ticks = part.view(np.int64)
             if not absent.any():
-                return Numbers(ticks, None, TICKS_PER_DAY[unit])
-            return Numbers(np.where(absent, 0, ticks), absent, TICKS_PER_DAY[unit])
+                return Numbers(ticks, None, TICKS_PER_DAY[unit], duration=kind == "m")
+            return Numbers(np.where(absent, 0, ticks), absent, TICKS_PER_DAY[unit], duration=kind == "m")
 
         return Reader("time", length, times)
     if kind in "OUST":

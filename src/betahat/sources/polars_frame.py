@@ -25,7 +25,7 @@ def convert(series: pl.Series) -> Column:
     kind = kind_of(series.name, dtype)
     if kind == "label":
         return _labels(series)
-    ticks = 0
+    ticks, duration = 0, dtype in (pl.Duration, pl.Time)
     if kind == "time":
         ticks = 1 if dtype == pl.Date else TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
         series = series.to_physical()
@@ -35,8 +35,8 @@ def convert(series: pl.Series) -> Column:
     elif dtype in (pl.Null, pl.Int128, pl.UInt128):
         series = series.cast(pl.Float64)
     if series.dtype.is_float() or not series.has_nulls():
-        return Numbers(series.to_numpy(), None, ticks)
-    return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy(), ticks)
+        return Numbers(series.to_numpy(), None, ticks, duration=duration)
+    return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy(), ticks, duration=duration)
 
 
 def _labels(series: pl.Series) -> Labels:

@@ -14,7 +14,7 @@ def taken(column: Column, rows: Any) -> Column:
     if isinstance(column, Labels):
         return Labels(column.codes[rows], column.levels, column.declared)
     missing, low = (None if extra is None else extra[rows] for extra in (column.missing, column.low))
-    return Numbers(column.values[rows], missing, column.ticks_per_day, low)
+    return Numbers(column.values[rows], missing, column.ticks_per_day, low, column.duration)
 
 
 def subset(batch: Batch, rows: Array, start: int = 0) -> Batch:
@@ -82,7 +82,7 @@ def _joined(parts: list[Any]) -> Column:
     missing = (
         np.concatenate([part.absent() for part in parts]) if any(part.missing is not None for part in parts) else None
     )
-    return Numbers(np.concatenate(values), missing, ticks)
+    return Numbers(np.concatenate(values), missing, ticks, duration=any(part.duration for part in parts))
 
 
 def _positions(known: dict[Any, int], levels: Array) -> Array:

@@ -241,9 +241,9 @@ class _Spool:
 
     def _store(self, column: Column) -> Callable[[], Column]:
         if isinstance(column, Numbers):
-            values, ticks = self._write(column.values), column.ticks_per_day
+            values, ticks, duration = self._write(column.values), column.ticks_per_day, column.duration
             missing = None if column.missing is None else self._write(column.missing)
-            return lambda: Numbers(values(), missing() if missing else None, ticks)
+            return lambda: Numbers(values(), missing() if missing else None, ticks, duration=duration)
         codes, declared = self._write(column.codes), column.declared
         if not all(isinstance(level, str) for level in column.levels):
             levels = column.levels

@@ -34,7 +34,8 @@ from betahat.rows import Rows, reduce_rows
 
 _CURVE_POINTS = 200
 _MOST_SQUARES, _LARGEST_SQUARES = 30, 3
-#: Durations reach us as times from 1970, so times this close to it are shown as days, which suits both.
+#: A model does not record which of its times are durations, so times this close to it are shown as days, which
+#: suits both.
 _DURATION_DAYS = 1000
 
 Legend = list[tuple[Artist, str]]
