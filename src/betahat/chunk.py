@@ -15,8 +15,7 @@ from betahat.kernels.tracing import LANES
 from betahat.moments import Layout, Levels, Moments, Pair, Tally
 
 #: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as
-#: in `Moments.noise`.
-#: A negative relative error applies only if the column turns out to hold fractions.
+#: in `Moments.noise`. A negative relative error applies only if the column turns out to hold fractions.
 Feed = tuple[Array, Floats | None, tuple[float, float, float]]
 
 EXACT = (0.0, 0.0, 0.0)
@@ -46,6 +45,11 @@ class Chunk:
     def single_columns(self) -> list[Feed]:
         """With any matrix split into its columns."""
         return [(column, low, noise) for values, low, noise in self.columns for column in np.atleast_2d(values.T)]
+
+    def scale_weights(self, exponent: int) -> None:
+        """Multiply any weights by 2^exponent."""
+        if self.weights:
+            self.weights = feed(Doubles(self.weights[0], self.weights[1]).scaled(exponent))
 
     def cells(self, factors: tuple[int, ...]) -> Codes:
         cells = self.codes[factors[0]]

@@ -62,12 +62,11 @@ def with_groups(chunk: Chunk, codes: Codes, count: int, crossed: bool = True) ->
     """With `crossed`, each group has all the moments; without it, only the sums of the columns."""
     if len(codes) and codes.min() < 0:
         chunk.keep &= codes >= 0
-    levels: Any = range(count)
     return replace(
         chunk,
         layout=_by_group(chunk.layout, crossed),
         codes=[*chunk.codes, codes],
-        levels=(*chunk.levels, Levels(levels)),
+        levels=(*chunk.levels, Levels.unnamed(count)),
     )
 
 

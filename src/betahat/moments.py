@@ -70,6 +70,12 @@ class Levels:
     values: tuple[Hashable, ...]
     declared: tuple[Hashable, ...] = ()
 
+    @staticmethod
+    def unnamed(count: int) -> "Levels":
+        """For an axis of which only the length is read, without a tuple of its values."""
+        numbers: Any = range(count)
+        return Levels(numbers)
+
     def __or__(self, other: "Levels") -> "Levels":
         if self == other:
             return self

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import reduce
 
 from betahat.design.design import Design
-from betahat.design.state import needs_rows
+from betahat.design.state import FIX_THE_BASIS, needs_rows
 from betahat.errors import UsageError, listing, quoted
 from betahat.estimates import Estimates
 from betahat.model import Model, merged, solved
@@ -16,9 +16,7 @@ def require_poolable(fit: Estimates) -> None:
     design, refit = fit.model.design, "Fit all the rows again"
     if stateful := needs_rows(design):
         cause = f"{listing(stateful)} takes its basis from all the rows"
-        remedy = (
-            "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])"
-        )
+        remedy = FIX_THE_BASIS
     elif design.formula.absorbed:
         cause, remedy = "Absorbed effects depend on all the rows", refit
     elif not fit.covariance.classical:

@@ -32,8 +32,8 @@ def written_out(coding: Coding, chunk: Chunk, exponent: np.ndarray | None, wante
     """A chunk of just these columns of the model, and its weights, in working units."""
     chunk.recode(coding.levels)
     chunk.columns = list(map(feed, coding.columns(chunk, exponent, wanted)))
-    if chunk.weights and exponent is not None:
-        chunk.weights = feed(np.ldexp(chunk.weights[0], -exponent[-1]))
+    if exponent is not None:
+        chunk.scale_weights(-exponent[-1])
     return chunk
 
 

@@ -46,9 +46,10 @@ def _with_absorbed(layout: Layout, factors: int, absorbed: int) -> Layout:
 
 def with_absorbed(chunk: Chunk, codes: Sequence[Codes], sizes: Sequence[int]) -> Chunk:
     """With a block of dummies for each absorbed factor."""
-    levels: Any = map(range, sizes)
     layout = _with_absorbed(chunk.layout, len(chunk.codes), len(codes))
-    return replace(chunk, layout=layout, codes=[*chunk.codes, *codes], levels=(*chunk.levels, *map(Levels, levels)))
+    return replace(
+        chunk, layout=layout, codes=[*chunk.codes, *codes], levels=(*chunk.levels, *map(Levels.unnamed, sizes))
+    )
 
 
 @dataclass(eq=False)
@@ -158,16 +159,15 @@ class WithinDesign(RestrictedDesign):
         plain, exponent = super().chunk(batch, responses=responses, weighted=weighted), self.effects.exponent
         plain.recode(self.coding.levels)
         columns = with_absorbed(plain, self.codes(batch), self.effects.sizes).combine(self._recipe, exponent)[0]
-        weights = (
-            plain.weights if exponent is None or not plain.weights else feed(np.ldexp(plain.weights[0], -exponent[-1]))
-        )
-        return Chunk(self._dense, [feed(columns.T)], plain.keep, weights, (), plain.levels, plain.unseen)
+        if exponent is not None:
+            plain.scale_weights(-exponent[-1])
+        return Chunk(self._dense, [feed(columns.T)], plain.keep, plain.weights, (), plain.levels, plain.unseen)
 
     def chunk(self, batch: Batch, *, responses: bool = True, weighted: bool = True) -> Chunk:
         chunk, exponent = self.in_units(batch, responses=responses, weighted=weighted), self.effects.exponent
         if exponent is not None:
             chunk.columns = [feed(np.ldexp(chunk.columns[0][0], self.units()))]
-            chunk.weights = chunk.weights and feed(np.ldexp(chunk.weights[0], exponent[-1]))
+            chunk.scale_weights(exponent[-1])
         return chunk
 
     def outside(self, batch: Batch) -> Mask:

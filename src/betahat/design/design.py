@@ -249,8 +249,7 @@ class Design:
             widest = max(widths, key=widths.__getitem__)
             raise LimitError(
                 f"{quoted(':'.join(map(label, widest)))} needs at least {widths[widest]:,} columns, and a model may "
-                "have "
-                f"{MAX_COLUMNS:,}. If it is an id, leave it out, or absorb it: y ~ x | id."
+                f"have {MAX_COLUMNS:,}. If it is an id, leave it out, or absorb it: y ~ x | id."
             )
 
 

@@ -26,6 +26,11 @@ Result = TypeVar("Result")
 _BINS = 2**16
 
 
+FIX_THE_BASIS = (
+    "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])"
+)
+
+
 def needs_rows(design: Design) -> list[str]:
     """The transforms whose state the formula does not give."""
     return [render(call) for call, basis in design.bases.items() if None in basis.given]

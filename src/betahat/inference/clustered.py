@@ -135,9 +135,7 @@ def _raw_scores(rows: Rows, groups: Groups) -> Doubles | None:
     residual, cluster = len(blocks[0].columns), len(chunk.codes)
     layout = Layout((Block((), tuple(range(residual + 1))), *blocks[1:], Block((cluster,), (residual,))))
     columns = [*chunk.columns, feed(rows.counted(rows.weighted(rows.pearson)))]
-    # Only the number of levels is read, which spares a tuple of them.
-    numbers: Any = range(groups.size)
-    codes, levels = [*chunk.codes, groups.codes], (*chunk.levels[:cluster], Levels(numbers))
+    codes, levels = [*chunk.codes, groups.codes], (*chunk.levels[:cluster], Levels.unnamed(groups.size))
     moments = Chunk(layout, columns, rows.used.copy(), None, codes, levels).moments(lead=1, shift=False)
     if moments.exponent is not None:
         return None

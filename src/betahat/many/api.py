@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.binding import Request, bind, column_for
 from betahat.design.design import Design
-from betahat.design.state import needs_rows, with_state
+from betahat.design.state import FIX_THE_BASIS, needs_rows, with_state
 from betahat.errors import UsageError, listing, require_choice
 from betahat.fitting import include_covariance
 from betahat.many.fits import Fits
@@ -129,6 +129,6 @@ def _bound(request: Request, aliased: str, parts: str) -> tuple[Design, Source]:
     if stateful := needs_rows(design):
         raise UsageError(
             f"{listing(stateful)} would take its basis from all the rows, and so look beyond its own {parts[:-1]}. "
-            "Fix the basis in the formula, like center(x, 10), poly(x, 2, raw=True) or bs(x, knots=[5], bounds=[0, 9])."
+            f"{FIX_THE_BASIS}."
         )
     return with_state(design, source), source
