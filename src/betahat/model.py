@@ -115,6 +115,8 @@ class Model:
 
     def estimable(self, combinations: Floats) -> Mask:
         """Whether each row L gives the same Lβ for every minimiser."""
+        # A row's size does not matter, and a power of two keeps its squares in range.
+        combinations = np.ldexp(combinations, -np.frexp(np.abs(combinations).max(1, initial=0))[1][:, None])
         null = self.solution.rows[np.flatnonzero(~self.solution.kept), : self.coding.width]
         working = self.in_working_units(combinations)
         along = np.abs((working @ null.T).hi) - SAVED_DIGITS * np.abs(working.hi) @ np.abs(null.hi.T)

@@ -26,6 +26,8 @@ class Estimate(NamedTuple):
     df: float
 
 
+# Numbers too large to combine are refused; a statistic that overflows is infinite.
+@np.errstate(over="ignore", invalid="ignore")
 def restrictions(fit: Estimates, hypothesis: Any, q: Any) -> tuple[Floats, Floats]:
     """R and q of Rβ = q, from text or as given."""
     if isinstance(hypothesis, str):
@@ -47,6 +49,7 @@ def restrictions(fit: Estimates, hypothesis: Any, q: Any) -> tuple[Floats, Float
             raise UsageError("q must hold one finite number for each row of R.")
     if not len(matrix) or not matrix.any(1).all():
         raise UsageError("A restriction involves no coefficient. Leave it out, or correct it.")
+    _require_finite(matrix, targets)
     if not (known := fit.model.estimable(matrix)).all():
         involved = [fit.names[k] for k in np.flatnonzero(matrix[~known].any(0) & ~fit.identified)]
         raise UsageError(
@@ -60,9 +63,17 @@ def departures(model: Model, matrix: Floats, targets: Floats) -> tuple[Doubles, 
     """The directions of R's rows, and Rβ̂ − q, in working units."""
     solution, working = model.solution, model.in_working_units(matrix).T
     values = (solution.coefficients[None] @ working)[0] - np.ldexp(targets, -solution.exponents[-2])
-    return (solution.whitener[:, : solution.terms] @ working).T, values
+    directions = (solution.whitener[:, : solution.terms] @ working).T
+    _require_finite(directions.hi, values.hi)
+    return directions, values
 
 
+def _require_finite(*arrays: Floats) -> None:
+    if not all(np.isfinite(array).all() for array in arrays):
+        raise UsageError("The numbers in this hypothesis are too large to combine. Divide them all by one factor.")
+
+
+@np.errstate(over="ignore", invalid="ignore")
 def estimate(fit: Estimates, combination: Any, level: float) -> Estimate:
     matrix, targets = restrictions(fit, combination, None)
     if len(matrix) > 1:
@@ -85,6 +96,7 @@ def scaled_departures(model: Model, matrix: Floats, targets: Floats) -> tuple[Do
     return directions.scaled(-sizes[:, None]), values.scaled(-sizes)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def wald_test(fit: Estimates, hypothesis: Any, q: Any) -> Result:
     matrix, targets = restrictions(fit, hypothesis, q)
     _refuse_redundant(matrix[:, fit.model.solution.kept])
