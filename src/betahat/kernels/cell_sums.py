@@ -1,7 +1,7 @@
 """Sums of rows by cell in plain float64, for columns that are centred and far from dependent.
 
-A table has one row for each cell, padded to whole vectors, so that adding a row of data to it, or taking a
-row of effects from the data, costs one instruction for LANES columns.
+Tables are padded, so that adding a row of data to one, or taking a row of effects from the data, costs one
+instruction for LANES columns.
 """
 
 from collections.abc import Sequence
@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.kernels.jit import array, helper, kernel
+from betahat.kernels.jit import Function, array, inlined, kernel
+from betahat.kernels.padded import ROW_STEPS, load_row, row_step, store_row
 from betahat.kernels.tile import SHIFT, describe, fill, plain_records, tile_rows
-from betahat.kernels.tracing import I64, LANES, Scalar, Vector, call, fma, primitive
+from betahat.kernels.tracing import LANES, Scalar, Vector, fma, primitive
 from betahat.kernels.vector import (
     STEP,
     address,
@@ -48,23 +49,18 @@ class TableByCell(NamedTuple):
         return self.cells.ctypes.data, self.table.ctypes.data, len(self.table), loadings
 
 
-def _row_of(table: Scalar, line: Scalar, cells: Scalar, row: int) -> Scalar:
+@inlined
+def _row_of(table: int, line: int, cells: int, row: int) -> int:
     """Rows that do not count have cell -1 and add zeros, so any cell will do for them."""
-    cell = peek_int32(cells + 4 * row)
-    return table + line * Scalar(cell.builder, call(cell.builder, "llvm.smax.i64", I64, [cell.value, I64(0)]))
+    at: int = table + line * max(peek_int32(cells + 4 * row), 0)
+    return at
 
 
-@primitive(None)
-def _gather(gathered: Scalar, table: Scalar, line: Scalar, cells: Scalar) -> None:
+@inlined
+def _gather(gathered: int, table: int, line: int, step: int, cells: int, loadings: int) -> None:
     for row in range(LANES):
-        store(gathered + STEP * row, load(gathered + STEP * row) + load(_row_of(table, line, cells, row)))
-
-
-@primitive(None)
-def _gather_times(gathered: Scalar, table: Scalar, line: Scalar, cells: Scalar, loadings: Scalar) -> None:
-    for row in range(LANES):
-        effects, at = load(_row_of(table, line, cells, row)), gathered + STEP * row
-        store(at, fma(effects, splat(peek(loadings + 8 * row)), load(at)))
+        effects, at = load_row(_row_of(table, line, cells, row), step), gathered + STEP * row
+        store(at, fma(effects, splat(peek(loadings + 8 * row)), load(at)) if loadings else effects + load(at))
 
 
 @primitive(None)
@@ -81,35 +77,24 @@ def _turn(columns: Scalar, pitch: Scalar, factor: Vector, turned: Scalar) -> Non
         store(turned + STEP * k, row)
 
 
-@primitive(None)
-def _scatter(turned: Scalar, table: Scalar, line: Scalar, cells: Scalar) -> None:
+@inlined
+def _scatter(turned: int, table: int, line: int, step: int, cells: int, loadings: int) -> None:
     for row in range(LANES):
-        at = _row_of(table, line, cells, row)
-        store(at, load(at) + load(turned + STEP * row))
+        at, value = _row_of(table, line, cells, row), load(turned + STEP * row)
+        before = load_row(at, step)
+        store_row(at, step, fma(value, splat(peek(loadings + 8 * row)), before) if loadings else before + value)
 
 
-@primitive(None)
-def _scatter_times(turned: Scalar, table: Scalar, line: Scalar, cells: Scalar, loadings: Scalar) -> None:
-    for row in range(LANES):
-        at = _row_of(table, line, cells, row)
-        store(at, fma(load(turned + STEP * row), splat(peek(loadings + 8 * row)), load(at)))
-
-
-@primitive(None)
-def _fetch(table: Scalar, line: Scalar, cells: Scalar) -> None:
-    for row in range(LANES):
-        prefetch(_row_of(table, line, cells, row))
-
-
-@helper
+@inlined
 def _fetch_ahead(pairs: Any, line: int, row: int, length: int) -> None:
     """Only from tables that are too large to stay in cache."""
     for k in range(len(pairs) if row + _AHEAD + LANES <= length else 0):
         if pairs[k, 2] * line > 2**19:
-            _fetch(pairs[k, 1], line, pairs[k, 0] + 4 * (row + _AHEAD))
+            for ahead in range(LANES):
+                prefetch(_row_of(pairs[k, 1], line, pairs[k, 0], row + _AHEAD + ahead))
 
 
-@helper
+@inlined
 def _cells(pair: int, row: int, length: int, spare: int) -> Any:
     """The address of the next LANES rows' cells; of a padded copy at the end of the data."""
     cells = peek_int64(pair) + 4 * row
@@ -120,7 +105,7 @@ def _cells(pair: int, row: int, length: int, spare: int) -> Any:
     return spare
 
 
-@helper
+@inlined
 def _loadings(pair: int, row: int, length: int, spare: int) -> Any:
     """The same for their loadings, or 0 if they have none."""
     loadings = peek_int64(pair + 24)
@@ -133,7 +118,7 @@ def _loadings(pair: int, row: int, length: int, spare: int) -> Any:
     return spare + 8 * LANES
 
 
-@helper
+@inlined
 def _with_reach(columns: int, pitch: int, spreads: Floats, weight: Any, factor: Any) -> None:
     """Multiply the columns that have spreads by the factor, and replace the next by weight·Σ (spread·z)²."""
     reach = splat(0.0)
@@ -149,86 +134,84 @@ def _workspace_size(width: int, rows: int) -> int:
     return 2 * (width + LANES + 1) * (rows + 8) + 2 * LANES * LANES + 3 * LANES + 8
 
 
-@kernel(
-    array("int64"),
-    array("float64", 2),
-    array("boolean"),
-    *[array("int64", 2)] * 2,
-    *[array("float64")] * 3,
-    *[int] * 4,
-)
-def _add_sums(
-    descriptors: Integers,
-    records: Floats,
-    keep: Mask,
-    effects: Integers,
-    outputs: Integers,
-    residual: Floats,
-    spreads: Floats,
-    workspace: Floats,
-    rows: int,
-    first: int,
-    line: int,
-    weighted: int,
-) -> float:
-    """z is the columns from `first` on. Effects and outputs have four entries each: the address of the rows' cells,
-    that of a table whose rows take `line` bytes, its length, and the address of the rows' loadings or 0.
-    """
-    length, width = len(keep), len(records)
-    gathered = aligned(workspace)
-    turned = gathered + STEP * LANES
-    tile, pitch = turned + STEP * LANES, 8 * (rows + 8)
-    gap = pitch * (width + LANES + 1)
-    factors, columns, spare = tile + gap - pitch, tile + pitch * first, tile + 2 * gap
-    weights, squares = tile + pitch * (width - 1) * weighted, 0.0
-    for start in range(0, length, rows):
-        count = min(rows, length - start)
-        fill(
-            (tile, pitch, gap, width, weighted),
-            address(descriptors),
-            address(records),
-            address(keep),
-            start,
-            count,
-        )
-        for r in range(0, 8 * count if weighted else 0, STEP):
-            store(factors + r, load(weights + r))
-            store(weights + r, splat(0.0))
-        total = splat(0.0)
-        for r in range(0, count, LANES):
-            _fetch_ahead(effects, line, start + r, length)
-            _fetch_ahead(outputs, line, start + r, length)
-            for at in range(0, line if len(effects) else 0, STEP):
-                for pair in range(address(effects), address(effects) + 32 * len(effects), 32):
-                    table, cells = peek_int64(pair + 8) + at, _cells(pair, start + r, length, spare)
-                    loadings = _loadings(pair, start + r, length, spare)
-                    if loadings:
-                        _gather_times(gathered, table, line, cells, loadings)
-                    else:
-                        _gather(gathered, table, line, cells)
-                _subtract(columns + pitch * (at // 8) + 8 * r, pitch, gathered)
-            factor = load((factors if weighted else tile) + 8 * r)
-            weight = factor
-            if len(residual):
-                error = splat(0.0)
-                for j in range(len(residual)):
-                    error = fma(load(columns + pitch * j + 8 * r), splat(residual[j]), error)
-                factor = factor * error
-                total = fma(factor, error, total)
-            if len(spreads):
-                _with_reach(columns + 8 * r, pitch, spreads, weight, factor)
-                factor = splat(1.0)
-            for at in range(0, line, STEP):
-                _turn(columns + pitch * (at // 8) + 8 * r, pitch, factor, turned)
-                for pair in range(address(outputs), address(outputs) + 32 * len(outputs), 32):
-                    table, cells = peek_int64(pair + 8) + at, _cells(pair, start + r, length, spare)
-                    loadings = _loadings(pair, start + r, length, spare)
-                    if loadings:
-                        _scatter_times(turned, table, line, cells, loadings)
-                    else:
-                        _scatter(turned, table, line, cells)
-        squares += lane_sum(total)
-    return squares
+def _adder(step: int) -> Function:
+    @kernel(
+        array("int64"),
+        array("float64", 2),
+        array("boolean"),
+        *[array("int64", 2)] * 2,
+        *[array("float64")] * 3,
+        *[int] * 4,
+    )
+    def add_tiles(
+        descriptors: Integers,
+        records: Floats,
+        keep: Mask,
+        effects: Integers,
+        outputs: Integers,
+        residual: Floats,
+        spreads: Floats,
+        workspace: Floats,
+        rows: int,
+        first: int,
+        line: int,
+        weighted: int,
+    ) -> float:
+        """z is the columns from `first` on. Effects and outputs have four entries each: the address of the rows' cells,
+        that of a table whose rows take `line` bytes, its length, and the address of the rows' loadings or 0.
+        """
+        length, width, line = len(keep), len(records), line if step == STEP else step
+        gathered = aligned(workspace)
+        turned = gathered + STEP * LANES
+        tile, pitch = turned + STEP * LANES, 8 * (rows + 8)
+        gap = pitch * (width + LANES + 1)
+        factors, columns, spare = tile + gap - pitch, tile + pitch * first, tile + 2 * gap
+        weights, squares = tile + pitch * (width - 1) * weighted, 0.0
+        for start in range(0, length, rows):
+            count = min(rows, length - start)
+            fill(
+                (tile, pitch, gap, width, weighted),
+                address(descriptors),
+                address(records),
+                address(keep),
+                start,
+                count,
+            )
+            for r in range(0, 8 * count if weighted else 0, STEP):
+                store(factors + r, load(weights + r))
+                store(weights + r, splat(0.0))
+            total = splat(0.0)
+            for r in range(0, count, LANES):
+                _fetch_ahead(effects, line, start + r, length)
+                _fetch_ahead(outputs, line, start + r, length)
+                for at in range(0, line if len(effects) else 0, STEP):
+                    for pair in range(address(effects), address(effects) + 32 * len(effects), 32):
+                        table, cells = peek_int64(pair + 8) + at, _cells(pair, start + r, length, spare)
+                        _gather(gathered, table, line, step, cells, _loadings(pair, start + r, length, spare))
+                    _subtract(columns + pitch * (at // 8) + 8 * r, pitch, gathered)
+                factor = load((factors if weighted else tile) + 8 * r)
+                weight = factor
+                if len(residual):
+                    error = splat(0.0)
+                    for j in range(len(residual)):
+                        error = fma(load(columns + pitch * j + 8 * r), splat(residual[j]), error)
+                    factor = factor * error
+                    total = fma(factor, error, total)
+                if len(spreads):
+                    _with_reach(columns + 8 * r, pitch, spreads, weight, factor)
+                    factor = splat(1.0)
+                for at in range(0, line, STEP):
+                    _turn(columns + pitch * (at // 8) + 8 * r, pitch, factor, turned)
+                    for pair in range(address(outputs), address(outputs) + 32 * len(outputs), 32):
+                        table, cells = peek_int64(pair + 8) + at, _cells(pair, start + r, length, spare)
+                        _scatter(turned, table, line, step, cells, _loadings(pair, start + r, length, spare))
+            squares += lane_sum(total)
+        return squares
+
+    return add_tiles
+
+
+_ADDERS = {step: _adder(step) for step in ROW_STEPS}
 
 
 def add_sums(
@@ -256,7 +239,7 @@ def add_sums(
         np.array([each.addresses() for each in tables], np.int64).reshape(-1, 4) for tables in (effects, outputs)
     )
     workspace = np.zeros(_workspace_size(len(records), rows))
-    found: float = _add_sums(
+    found: float = _ADDERS[row_step(outputs[0].table)](
         describe(inputs), records, keep, taken, added, residual, spreads, workspace, rows, not constant, line, weighted
     )
     return found

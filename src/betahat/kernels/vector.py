@@ -10,6 +10,7 @@ from betahat.kernels.tracing import F64, I32, I64, LANES, VECTOR, Double, Scalar
 
 #: The bytes in one vector.
 STEP = 8 * LANES
+_HALF = ir.VectorType(F64, LANES // 2)
 
 
 @primitive(int)
@@ -66,6 +67,18 @@ def load(at: Scalar) -> Vector:
 @primitive(None)
 def store(at: Scalar, vector: Vector) -> None:
     at.builder.store(vector.value, at.pointer(vector.value.type), align=1)
+
+
+@primitive(Vector)
+def load_half(at: Scalar) -> Vector:
+    """The other lanes are zero."""
+    half = Vector(at.builder, at.builder.load(at.pointer(_HALF), align=1))
+    return half.shuffle(half.constant(0.0), range(LANES))
+
+
+@primitive(None)
+def store_half(at: Scalar, vector: Vector) -> None:
+    at.builder.store(vector.shuffle(vector, range(LANES // 2)).value, at.pointer(_HALF), align=1)
 
 
 @primitive(Vector)

@@ -11,26 +11,13 @@ from betahat.algebra.scaling import Scaling
 from betahat.algebra.solution import Solution
 from betahat.design.coding import Coding
 from betahat.design.design import Design
-from betahat.kernels.aligned import aligned_zeros
 from betahat.kernels.cell_sums import TableByCell, add_sums
-from betahat.kernels.tracing import LANES
+from betahat.kernels.padded import padded_table
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Mask
 from betahat.support.threads import together
 
 _NONE = np.zeros(0)
-
-
-def padded_table(cells: int, columns: int) -> Floats:
-    """Zeros, with each row padded to whole vectors."""
-    width = columns + -columns % LANES
-    return aligned_zeros(cells, width)
-
-
-def as_padded(table: Floats) -> Floats:
-    padded = padded_table(*table.shape)
-    padded[:, : table.shape[1]] = table
-    return padded
 
 
 def written_out(coding: Coding, chunk: Chunk, scaling: Scaling, wanted: Sequence[int]) -> Chunk:

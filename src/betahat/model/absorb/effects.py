@@ -16,6 +16,7 @@ from betahat.design.coding import Coding
 from betahat.design.design import Design
 from betahat.kernels.cell_sums import TableByCell
 from betahat.kernels.double import Doubles, stacked
+from betahat.kernels.padded import as_padded
 from betahat.model.absorb.basis import EffectBasis
 from betahat.model.absorb.cells import Cells, find_cells
 from betahat.model.absorb.graph import NOT_ZERO, Graph
@@ -26,7 +27,7 @@ from betahat.model.absorb.reduced import MAX_SMALLER_LEVELS
 from betahat.model.absorb.subtraction import Projection, Subtraction
 from betahat.model.absorb.within_coding import WithinCoding, slopes_coding
 from betahat.model.absorber import Absorber, OtherColumns
-from betahat.model.cell_totals import Centred, as_padded, written_out
+from betahat.model.cell_totals import Centred, written_out
 from betahat.model.group_moments import Groups, by_group
 from betahat.model.rows import require_rows
 from betahat.model.stack import Stack

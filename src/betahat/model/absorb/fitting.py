@@ -13,6 +13,7 @@ from betahat.algebra.solution import solve
 from betahat.design.design import Design
 from betahat.design.state import needs_rows, with_state
 from betahat.kernels.double import Doubles
+from betahat.kernels.padded import as_padded
 from betahat.model.absorb.cells import Factor, find_cells
 from betahat.model.absorb.effects import Effects, counting, index_of, within_moments
 from betahat.model.absorb.graph import Graph
@@ -20,7 +21,7 @@ from betahat.model.absorb.index import LevelIndex, key_columns
 from betahat.model.absorb.runs import level_weights
 from betahat.model.absorb.subtraction import RESOLUTION, Projection, Subtraction
 from betahat.model.absorb.within_coding import WithinCoding, slopes_coding
-from betahat.model.cell_totals import as_padded, cell_totals, written_out
+from betahat.model.cell_totals import cell_totals, written_out
 from betahat.model.group_moments import LOG_WEIGHTS, NOBS, USED, Grouped, Groups, along_groups, group_moments
 from betahat.model.summing import accumulate, refuse_empty, refuse_ids, total_squares
 from betahat.model.unchanged import Steady, require_same_squares

@@ -10,6 +10,7 @@ from betahat.algebra.scaling import Scaling
 from betahat.formula.syntax import Node
 from betahat.kernels import run_loops as kernels
 from betahat.kernels.double import Doubles
+from betahat.kernels.padded import as_padded
 from betahat.model.absorb.basis import EffectBasis, SharedColumns
 from betahat.model.absorb.cells import Cells, Factor
 from betahat.model.absorb.index import LevelIndex, Located, by_size
@@ -17,7 +18,6 @@ from betahat.model.absorb.projection import Projector, Sets
 from betahat.model.absorb.reduced import MAX_SMALLER_LEVELS, Reduced, places_of
 from betahat.model.absorb.runs import Runs, level_weights
 from betahat.model.absorb.trends import Trend, fit_trends
-from betahat.model.cell_totals import as_padded
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.errors import DataError, LimitError
 from betahat.support.lazy import lazy

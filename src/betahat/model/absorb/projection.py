@@ -18,11 +18,12 @@ import numpy as np
 
 from betahat.algebra.narrow import cross
 from betahat.kernels import run_loops as kernels
+from betahat.kernels.padded import as_padded, padded_table
+from betahat.kernels.sweeps import AGAINST_MEANS, APPLY, FROM_MEANS, sweep
 from betahat.kernels.tracing import LANES
 from betahat.model.absorb.cells import Factor
 from betahat.model.absorb.reduced import Reduced
 from betahat.model.absorb.runs import Runs, level_weights
-from betahat.model.cell_totals import as_padded, padded_table
 from betahat.support.arrays import Array, Floats
 from betahat.support.errors import DataError
 from betahat.support.lazy import lazy
@@ -175,14 +176,11 @@ class Projector:
 
     def _sweep(self, mode: int, effects: Floats, means: Floats) -> Floats:
         padded, runs = as_padded(effects), self._runs
+        arrays = runs.starts, runs.codes, runs.weights, runs.totals, runs.own_loadings, runs.loadings
 
         def piece(span: tuple[int, int]) -> Floats:
-            out = padded_table(len(effects), LANES)
-            given = runs.starts, runs.codes, runs.weights, runs.totals, padded, means, out, *span, mode
-            if runs.has_trends:
-                kernels.sweep_with_trends(*given, runs.own_loadings, runs.loadings, padded_table(len(runs.own), LANES))
-            else:
-                kernels.sweep(len(runs.smaller), bool(len(runs.weights)))(*given)
+            out = padded_table(*effects.shape)
+            sweep(arrays, mode, padded, means, out, span)
             return out[:, : effects.shape[1]]
 
         return reduce(np.add, together(piece, self._pieces, self._threads))
@@ -211,7 +209,7 @@ class Projector:
         )
         for start in range(0, width, LANES):
             span = slice(start, min(start + LANES, width))
-            target[:, span] += self._sweep(kernels.AGAINST_MEANS, target[:, span], means[:, start:])
+            target[:, span] += self._sweep(AGAINST_MEANS, target[:, span], means[:, start:])
             solved = None if self._hard else self._iterate(target[:, span].copy(), so_far, span, goal)
             if solved is None and runs.has_trends:
                 raise not_converged()
@@ -220,7 +218,7 @@ class Projector:
                 effects = self._by_library(rows())
                 return effects, np.sum([a.T @ b for a, b in zip(effects, sums, strict=True)], 0)[:width, :width]
             found[:, span], left[:, span] = solved
-            self._sweep(kernels.FROM_MEANS, solved[0], means[:, start:])
+            self._sweep(FROM_MEANS, solved[0], means[:, start:])
         for part, levels in zip(runs.smaller, self._spans, strict=True):
             effects[part] = found[levels]
         # With the residuals' term, the error here is of the second order in that of the effects.
@@ -245,7 +243,7 @@ class Projector:
             if not active.any():
                 return solution.T, residual.T
             direction = (step + direction * (size / before)[:, None]) * active[:, None]
-            image = self._sweep(kernels.APPLY, direction.T, direction[:0]).T.copy()
+            image = self._sweep(APPLY, direction.T, direction[:0]).T.copy()
             curvature = np.einsum("ij,ij->i", direction, image)
             if not (curvature > 0)[active].all():
                 return None

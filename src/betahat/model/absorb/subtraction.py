@@ -13,10 +13,10 @@ from betahat.algebra.moments import Block, Layout, Levels
 from betahat.algebra.scaling import Scaling
 from betahat.algebra.solution import System, solve
 from betahat.kernels.double import Doubles
+from betahat.kernels.padded import as_padded
 from betahat.model.absorb.graph import Graph
 from betahat.model.absorb.index import Located
 from betahat.model.absorb.projection import Projector, not_converged
-from betahat.model.cell_totals import as_padded
 from betahat.model.group_moments import with_groups
 from betahat.sources.base import Batch, Numbers, Source
 from betahat.support.arrays import Codes, Floats
