@@ -5,6 +5,7 @@ columns are combinations of the smaller factors' dummies, less their means in th
 both are given before weighting.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from itertools import product
 from typing import Any
@@ -123,6 +124,21 @@ class EffectBasis:
             return csr_array((self.own_width * self.level_count, 0)), np.zeros((0, 0))
         means, whiteners = self._shared.means.over(np.tile(self._totals**-0.5, self.own_width)), self._shared.whiteners
         return means.matrix(), whiteners.reshape(means.groups * means.side, self.shared_width)
+
+    def coordinates(self, parts: Sequence[Floats]) -> Floats:
+        """From rows × levels for each part of the effects, to rows × the shared and then the own columns."""
+        index, first_trend = self._index, len(self._index.keys)
+        largest, *smaller = by_size(index.sizes)
+        own = np.hstack(
+            [part * self._totals**-0.5 for part, f in zip(parts, index.owners, strict=True) if f == largest]
+        )
+        if self._shared is None:
+            return own
+        smaller += [first_trend + k for k, trend in enumerate(index.trends) if trend.factor != largest]
+        loadings, whitener = self.factored()
+        dummies = np.zeros((len(own), len(whitener)))
+        dummies[:, self._shared.places] = np.hstack([parts[k] for k in smaller])
+        return np.hstack([(dummies - own @ loadings) @ whitener, own])
 
     def _means_of(self, levels: Codes) -> list[Any]:
         """For each own column, a sparse matrix of these levels × places."""
