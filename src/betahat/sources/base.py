@@ -193,6 +193,15 @@ def rows_named(rows: Sequence[int], start: int) -> str:
     return f"{noun} {listing([start + row for row in rows])}"
 
 
+class Condition(NamedTuple):
+    """What chooses the rows of a job."""
+
+    text: str
+    columns: Sequence[str]
+    #: The rows of a batch in which it holds, and those in which it fails. In the others it is unknown.
+    test: Callable[[Batch], tuple[Mask, Mask]]
+
+
 class Traits(NamedTuple):
     """What a source can do, and what comes with its rows."""
 
@@ -297,9 +306,17 @@ class Source(ABC):
         """The same rows, knowing that these columns serve only as categories, so that 01 and 1 differ."""
         return self
 
+    def with_condition(self, condition: Condition) -> "Source":
+        """The same rows, of which those that the condition leaves out may hold cells that cannot be read."""
+        return self
+
     def held(self, names: Sequence[str]) -> "Source | None":
         """The same rows in memory, if these columns are there already, as they may be after a pass over a file."""
         return self if self.in_memory else None
+
+    def hold(self, names: Sequence[str]) -> "Source | None":
+        """The same, after a pass that brings them there if they are likely to fit."""
+        return self.held(names)
 
     def sparse(self, names: tuple[str, ...]) -> Any:
         """All the rows of these columns as a SciPy matrix of compressed columns, or None if they are not held so."""
@@ -379,19 +396,19 @@ class MemorySource(Source):
         merge: Callable[[Result, Result], Result],
         rows: int,
     ) -> Result:
-        if _is_short(self.length, rows):
+        if is_short(self.length, rows):
             return task(self.attach(_Slice(self, 0, self.length)))
         return super().reduce(names, task, merge, rows)
 
 
-def _is_short(length: int, rows: int) -> bool:
+def is_short(length: int, rows: int) -> bool:
     """Whether a second thread would cost more than it saves."""
     return length <= rows // 4
 
 
 def _batch_length(length: int, rows: int) -> int:
     """Equal parts, in an even number that depends on the data alone, so that threads can share them evenly."""
-    if _is_short(length, rows):
+    if is_short(length, rows):
         return max(length, 1)
     parts = _rounded_up(math.ceil(length / rows), 2)
     step = math.ceil(length / parts)

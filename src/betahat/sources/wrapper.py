@@ -5,7 +5,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from betahat.sources.base import Batch, Field, Result, Source, Traits
+from betahat.sources.base import Batch, Condition, Field, Result, Source, Traits
 
 View = Callable[[Batch], Batch]
 
@@ -31,6 +31,11 @@ class Wrapper(Source):
     def with_categories(self, names: Sequence[str]) -> Source:
         other = copy(self)
         other.base = self.base.with_categories(names)
+        return other
+
+    def with_condition(self, condition: Condition) -> Source:
+        other = copy(self)
+        other.base = self.base.with_condition(condition)
         return other
 
     def keep_for_replay(self) -> None:
