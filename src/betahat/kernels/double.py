@@ -18,7 +18,8 @@ _ADD, _SUBTRACT, _MULTIPLY, _DIVIDE = range(4)
 _MANY_ROWS = 4096
 _ZERO = np.zeros(1)
 #: One term of a combination: a column (0 is the constant), each row's cell or None, the place of its coefficient
-#: for cell 0, and the distance from one cell's coefficient to the next.
+#: for cell 0, and the distance from one cell's coefficient to the next; or without cells, from one combination's
+#: column to the next one's.
 Part = tuple[int, Codes | None, int, int]
 
 
@@ -55,7 +56,11 @@ def _elementwise(operation: int, ah: Floats, al: Floats, bh: Floats, bl: Floats,
 def _flat(half: Floats | None, shape: tuple[int, ...]) -> Floats:
     if half is None:
         return _ZERO
-    return (half if half.size == 1 or half.shape == shape else np.broadcast_to(half, shape)).ravel()
+    if half.size == 1 or half.shape == shape:
+        return half.ravel()
+    repeated = np.empty(shape)
+    repeated[...] = half
+    return repeated.ravel()
 
 
 class Doubles:
@@ -102,15 +107,15 @@ class Doubles:
         return self.map(lambda half: np.ldexp(half, exponent)) if np.any(exponent) else self
 
     def __getitem__(self, index: Any) -> "Doubles":
-        return self.map(lambda half: half[index])
+        return Doubles(self.hi[index], None if self._lo is None else self._lo[index])
 
     def __setitem__(self, index: Any, value: "Doubles") -> None:
         self.hi[index], self.lo[index] = value.hi, 0.0 if value._lo is None else value._lo
 
     def _apply(self, operation: int, other: Any) -> "Doubles":
         other = other if isinstance(other, Doubles) else Doubles(other)
-        shape = self.shape if self.shape == other.shape else np.broadcast_shapes(self.shape, other.shape)
-        operands = [_flat(half, shape) for half in (self.hi, self._lo, other.hi, other._lo)]
+        shape = self.hi.shape if self.hi.shape == other.hi.shape else np.broadcast(self.hi, other.hi).shape
+        operands = _flat(self.hi, shape), _flat(self._lo, shape), _flat(other.hi, shape), _flat(other._lo, shape)
         size = math.prod(shape)
         out = np.empty(2 * (size + LANES))
         _elementwise(operation, *operands, out, size)
