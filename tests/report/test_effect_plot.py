@@ -27,3 +27,12 @@ def test_the_caption_promises_no_intervals_that_are_not_drawn():
     formula, path = "jobs ~ wage | state", ROOT / "examples" / "states.csv"
     assert "With 95%" in bh.ols(formula, path).plot("effect").caption
     assert "no confidence intervals" in bh.ols(formula, path, vcov=bh.Cluster("state")).plot("effect").caption
+
+
+def test_a_numeric_second_column_has_lines_at_typical_values():
+    data = DATA.assign(late=np.where(DATA.year > 2007, 5, 2))
+    fit = bh.ols("body_mass_g ~ bill_length_mm * (flipper_length_mm + late)", data)
+    mean, spread = data.flipper_length_mm.agg(["mean", "std"])
+    for name, values in {"flipper_length_mm": [mean - spread, mean, mean + spread], "late": [2, 5]}.items():
+        legend = fit.plot("effect", terms=["bill_length_mm", name]).axes[0].get_legend()
+        assert [text.get_text() for text in legend.get_texts()] == [f"{name} = {value:.0f}" for value in values]

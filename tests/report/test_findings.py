@@ -32,3 +32,11 @@ def test_a_column_and_its_square_are_judged_together(tmp_path):
     bh.ols("y ~ x + x^2", {"x": x, "y": x**2 + np.cos(40 * x) / 10}).report(tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert "There is evidence that x + x^2 adds" in page and "no clear evidence" not in page
+
+
+def test_each_end_of_an_interval_says_its_direction(tmp_path):
+    # The slope is -0.3, with an error of √(9.1 / 30) on 3 df, and R² is 0.09.
+    bh.ols("y ~ x", {"x": [1, 2, 3, 4, 5], "y": [3, 5, 1, 4, 2]}).report(tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "y is 0.30 lower on average (95% interval: 2.1 lower to 1.5 higher)" in page
+    assert "accounts for 9% of" in page

@@ -129,7 +129,7 @@ def test_the_page_opens_with_findings_and_puts_a_failed_check_beside_its_plot(tm
     data = pd.DataFrame({"x": x, "y": (x - 10) ** 2 + np.resize([3, -3, 0], 40)})
     opening, rest = report(bh.ols("y ~ x", data), tmp_path).split('<section id="summary">')
     slope = np.polyfit(x, data.y, 1)[0]
-    assert f"Where x is one unit larger, y is {slope:.3f} higher" in opening and "the mean curves" in opening
+    assert f"Where x is one unit larger, y is {slope:.1f} higher" in opening and "the mean curves" in opening
     failed = rest.split('<div class="check')[1]
     assert "Right mean: needs attention" in failed and "the mean curves" in failed
     assert 'alt="Residuals against fitted values"' in failed

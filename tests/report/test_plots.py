@@ -23,8 +23,7 @@ from support import ROOT, quietly, trap
 import betahat as bh
 from betahat.report.plots.cloud import Cloud
 from betahat.report.plots.kinds import KINDS
-from betahat.report.plots.paths import coefficient_paths
-from betahat.report.plots.residuals import _envelope
+from betahat.report.plots.quantiles import _envelope
 
 PENGUINS = ROOT / "examples" / "penguins.csv"
 PNG = b"\x89PNG"
@@ -77,6 +76,10 @@ def test_one_line_has_its_equation_and_a_prediction_band():
     assert_allclose([line.get_ydata() for line in marked(axes, "prediction")], [table.obs_ci_lower, table.obs_ci_upper])
     assert f"+ {oracle.params['x']:.4g}·x,  R² = {oracle.rsquared:.4f}" in axes.get_title("left")
     assert not marked(bh.ols("y ~ x", data, weights="w").plot().axes[0], "prediction")
+
+
+def test_the_legend_names_the_factor():
+    assert bh.ols("y ~ x + C(n)", sample()).plot().axes[0].get_legend().get_title().get_text() == "n"
 
 
 def test_known_errors_are_drawn_as_bars():
@@ -142,6 +145,14 @@ def test_dates_are_shown_as_dates():
     assert_allclose(line, np.polyval(np.polyfit(18628 + 90 * np.arange(30), data.y, 1), x))
 
 
+def test_dates_near_1970_and_long_durations_are_not_mistaken_for_each_other():
+    data = sample().assign(
+        day=pd.date_range("1969-01-01", periods=30, freq="30D"), age=pd.to_timedelta(range(9000, 9030), "D")
+    )
+    assert "1970" in [label.get_text() for label in bh.ols("y ~ day", data).plot().axes[0].get_xticklabels()]
+    assert bh.ols("y ~ age", data).plot().axes[0].get_xlabel() == "age (days)"
+
+
 @given(seed=st.integers(0, 99))
 def test_residual_panels(seed):
     data = sample(seed=seed)
@@ -156,7 +167,7 @@ def test_residual_panels(seed):
     assert_allclose(points(axes[1]), [norm.ppf((np.arange(29) + 0.5) / 29), np.sort(standard)])
     assert_allclose(points(axes[2]), [fit.fittedvalues, np.sqrt(np.abs(standard))])
     assert_allclose(points(axes[3]), [hat, standard])
-    assert texts(axes[0]) == list(standard.abs().nlargest(3).index)
+    assert texts(axes[0]) == texts(axes[1]) == list(standard.abs().nlargest(3).index)
     assert texts(axes[3])[-3:] == list((standard**2 * hat / (1 - hat)).nlargest(3).index)
 
 
@@ -185,6 +196,13 @@ def test_partial_regression(unit):
     z, y = (smf.wls(f"{name} ~ x + g", data, weights=data.w).fit().resid for name in "zy")
     assert_allclose(points(axes), [z * unit, y])
     assert len(fit.plot("partial", terms=["g", "x"]).axes) == 3
+    band = marked(axes, "confidence")[0].get_paths()[0].vertices
+    slopes = [y / x * unit for x, y in band if x]
+    assert_allclose(
+        [min(slopes), max(slopes)], smf.wls("y ~ x + z + g", data, weights=data.w).fit().conf_int().loc["z"]
+    )
+    pull = (data.w * z * smf.wls("y ~ x + z + g", data, weights=data.w).fit().resid).abs()
+    assert texts(axes) == list(map(str, pull.nlargest(2).index))
 
 
 def test_coefficients_and_intervals():
@@ -334,30 +352,6 @@ fit.plot()._repr_png_()
 assert "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_paths_keep_spikes_and_gaps():
-    coef = np.zeros((200_000, 2))
-    coef[77_777, 0], coef[100_000:120_000, 0], coef[:, 1] = 9, np.nan, np.nan
-    x = np.datetime64("2020-01-01T00:00") + np.arange(200_000)
-    first, second = coefficient_paths(x, ["$a$", "b"], coef, np.ones_like(coef), x_label="time").axes
-    days, values = first.lines[0].get_data()
-    assert len(values) <= 3000
-    assert np.nanmax(values) == 9
-    assert days[np.nanargmax(values)] == pytest.approx(18262 + 77_777 / 1440, abs=0.1)
-    assert np.isnan(values).mean() == pytest.approx(0.1, abs=0.002)
-    assert "not identified" in texts(second)[0]
-
-
-@pytest.mark.parametrize("groups", [np.array([7, 3, 7, 3]), ["7", "3", "7", "3"]])
-def test_paths_have_a_line_for_each_group(groups):
-    coef = np.array([[1.0], [2], [3], [4]])
-    figure = coefficient_paths([9, 1, 2, 3], ["a"], coef, 0 * coef, groups)
-    (axes,) = figure.axes
-    labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    lines = {label: line.get_xydata().tolist() for label, line in zip(labels, axes.lines, strict=True)}
-    assert lines == {"7": [[2, 3], [9, 1]], "3": [[1, 2], [3, 4]]}
-    assert figure._repr_png_().startswith(PNG)
 
 
 def test_a_small_coefficients_interval_can_be_read():

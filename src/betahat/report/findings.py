@@ -14,7 +14,6 @@ from betahat.inference.estimates import Estimates
 from betahat.inference.hypotheses import wald_test
 from betahat.support.errors import BetahatError, counted
 from betahat.support.markup.document import number, p_value
-from betahat.support.markup.table_cells import column_cells
 
 _MOST_TERMS = 8
 
@@ -26,24 +25,29 @@ def _overall(fit: Estimates) -> str:
     if not fit.error_sigma > 0:
         return f"The fit passes through all {rows}, so nothing can be tested."
     about = "" if fit.model.design.formula.intercept else " about 0"
-    percent = math.floor(1000 * fit.r2) / 10
+    percent = min(round(100 * fit.r2, 1), 99.9)  # Only an exact fit accounts for all of it.
     text = f"In {rows}, the model accounts for {percent:g}% of the variation in {fit.response}{about}."
     if fit.model.design.roles.node("weights") is not None:
         return text
     return f"{text} A row typically lies about {number(fit.sigma, 3)} from its fitted value."
 
 
+def _change(value: float, margin: float) -> str:
+    """To the second digit of the margin."""
+    digits = 2 + np.floor(np.log10(abs(value) or margin)) - np.floor(np.log10(margin))
+    return f"{number(abs(value), int(np.clip(digits, 2, 15)))} {'lower' if value < 0 else 'higher'}"
+
+
 def _slope(fit: Estimates, coded: CodedTerm, level: float) -> str:
     k = coded.span.start
-    slope, errors = float(fit.coef[k]), [float(fit.se[k])] * 3
-    ends = sorted((fit.confint(level)[k] * math.copysign(1, slope)).tolist())
-    size, low, high = column_cells("estimate", [abs(slope), *ends], errors)
+    slope, (low, high) = float(fit.coef[k]), fit.confint(level)[k].tolist()
+    margin = max((high - low) / 2, math.ulp(slope))
     unit = "day later" if fit.model.design.kinds.get(coded.name) == "time" else "unit larger"
     others = ", and the rest is the same" if fit.df_model > 1 or fit.absorbed else ""
-    doubt = "" if ends[0] > 0 else " The interval includes 0, so the direction is not established."
+    doubt = " The interval includes 0, so the direction is not established." if low <= 0 <= high else ""
     return (
-        f"Where {coded.name} is one {unit}{others}, {fit.response} is {size} {'lower' if slope < 0 else 'higher'} "
-        f"on average ({100 * level:g}% interval {low} to {high}).{doubt}"
+        f"Where {coded.name} is one {unit}{others}, {fit.response} is {_change(slope, margin)} on average "
+        f"({100 * level:g}% interval: {_change(low, margin)} to {_change(high, margin)}).{doubt}"
     )
 
 

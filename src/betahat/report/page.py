@@ -14,8 +14,8 @@ from betahat.inference.margins.settings import inputs_of, is_categorical
 from betahat.report.explain.derivation import derivation
 from betahat.report.findings import found, needing_attention
 from betahat.report.plots.canvas import Plot, shortened
+from betahat.report.plots.check_plots import lag_plot, overlap_plot
 from betahat.report.plots.kinds import plot
-from betahat.report.plots.residuals import order_plot
 from betahat.report.summary import summary
 from betahat.report.verdicts import CAUTION, anova_blocks, check_statistics
 from betahat.support.atomic import replacing
@@ -167,9 +167,9 @@ def _checks(fit: Estimates, level: float, results: list[Check]) -> str:
     residuals = plot(fit, "residuals", level)
     images = dict(zip(_RESIDUAL_PANELS, _images(residuals), strict=True))
     if "independent errors" in failed:
-        (images["independent errors"],) = _images(order_plot(fit))
+        (images["independent errors"],) = _images(lag_plot(fit, level))
     if "distinct predictors" in failed:
-        (images["distinct predictors"],) = _images(plot(fit, "coefficients", level))
+        (images["distinct predictors"],) = _images(overlap_plot(fit))
     order = sorted(by_assumption, key=lambda assumption: assumption not in failed)
     verdicts = "\n".join(_verdict(by_assumption[each], images.get(each, "")) for each in order)
     notes = f'<p class="absent">{escape(residuals.caption)} {CAUTION}</p>'

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
@@ -164,11 +164,18 @@ class Fits:
         """Each row's prediction from the latest window that ends before it."""
         return self._windows("predicted").predicted
 
-    def plot(self, level: float = 0.95, *, ax: Axes | Iterable[Axes] | None = None) -> Figure:
-        """Each coefficient over time, with its interval."""
+    def plot(
+        self,
+        level: float = 0.95,
+        *,
+        terms: str | Sequence[str] | None = None,
+        groups: Any = None,
+        ax: Axes | Iterable[Axes] | None = None,
+    ) -> Figure:
+        """Each coefficient over time, with its interval. `terms` and `groups` choose the panels and the lines."""
         from betahat.report.plots.paths import paths_of
 
-        return paths_of(self._windows("plot"), level, ax)
+        return paths_of(self._windows("plot"), level, terms, groups, ax).shown
 
     def __repr__(self) -> str:
         return self.summary().text()

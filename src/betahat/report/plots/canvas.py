@@ -27,7 +27,9 @@ DARK, GREY = "#333333", "#888888"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
 #: Keeps a line clear of the dark cells that it crosses.
 HALO: dict[str, Any] = {"path_effects": [withStroke(linewidth=3.2, foreground="white", alpha=0.7)]}
+GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
 SMALL_PANEL = (4.2, 3.2)
+MOST_PANELS = 30
 _CAPTION_LETTERS_PER_INCH, _LETTERS_PER_INCH = 15, 13
 _MOST_NAMES = 30
 #: A longer legend would cover the data.
@@ -123,11 +125,15 @@ def entitle(axes: Axes, title: str, x: str = "", y: str = "") -> None:
     axes.set_ylabel(shortened(y, letters * 5 // 6), **PLAIN)
 
 
-def add_legend(axes: Axes, entries: Sequence[tuple[Artist, str]]) -> None:
+def add_legend(axes: Axes, entries: Sequence[tuple[Artist, str]], title: str = "") -> None:
     # Matplotlib hides a label that starts with an underscore, so the texts are set afterwards.
     beside = len(entries) > _MOST_ENTRIES_INSIDE and isinstance(axes.figure, Plot)
     place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
     legend = axes.legend([handle for handle, _ in entries], ["-"] * len(entries), fontsize=8, **place)
+    if title:
+        legend.set_title(shortened(title, 24))
+        legend.get_title().set(fontsize=8, fontweight="bold", **PLAIN)
+        legend.set_alignment("left")
     legend.get_frame().set_linewidth(0)
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=shortened(label), **PLAIN)

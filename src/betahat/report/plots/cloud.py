@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import stdtrit
 
 from betahat.model.model import Model
 from betahat.model.rows import Rows
@@ -13,6 +14,7 @@ from betahat.support.arrays import Floats, Integers
 #: Up to this many points are kept as they are.
 MOST_POINTS = 3000
 _ROWS_TO_FILL = 30_000
+_CELLS = (192, 160)
 
 
 @dataclass(frozen=True)
@@ -34,9 +36,16 @@ class Cloud:
     cells: tuple[int, int]
 
     @staticmethod
-    def of(rows: Rows[Model], x: Floats, y: Floats, group: Any = 0, cells: tuple[int, int] = (192, 160)) -> "Cloud":
-        """Of the rows that the fit used, where x and y are both defined."""
-        shown = rows.used & np.isfinite(x) & np.isfinite(y)
+    def of(rows: Rows[Model], x: Floats, y: Floats, group: Any = 0, cells: tuple[int, int] = _CELLS) -> "Cloud":
+        """Of the rows that the fit used."""
+        return Cloud.of_points(np.where(rows.used, x, np.nan), y, rows.weights, rows.freq, group, cells)
+
+    @staticmethod
+    def of_points(
+        x: Floats, y: Floats, weights: Any = None, freq: Any = None, group: Any = 0, cells: tuple[int, int] = _CELLS
+    ) -> "Cloud":
+        """Where x and y are both defined."""
+        shown = np.isfinite(x) & np.isfinite(y)
 
         def picked(values: Any) -> Floats:
             whole = np.broadcast_to(1.0 if values is None else values, shown.shape)
@@ -45,8 +54,8 @@ class Cloud:
         places = np.array([picked(x), picked(y)], np.float64)
         bounds = np.array([places.min(1, initial=np.inf), places.max(1, initial=-np.inf)])
         few = places.shape[1] <= MOST_POINTS
-        details = np.array([picked(rows.weights), picked(group)], np.float64) if few else None
-        return Cloud(places, picked(rows.freq), bounds, details, cells)._bounded()
+        details = np.array([picked(weights), picked(group)], np.float64) if few else None
+        return Cloud(places, picked(freq), bounds, details, cells)._bounded()
 
     @property
     def binned(self) -> bool:
@@ -98,19 +107,23 @@ class Cloud:
         places = np.minimum(corners + means, np.nextafter(corners + 1, -np.inf)) * sides[:, None]
         return Cloud(np.clip(places, *self.bounds[:, :, None]), counts, self.bounds, None, self.cells)
 
-    def trend(self) -> Floats:
-        """2 × points: means of x and y over a window that slides along the ranks of x."""
-        x, y = self.places
+    def trend(self, level: float) -> Floats:
+        """3 × points: means of x and y over a window that slides along the ranks of x, and the latter's margin."""
+        unit = np.abs(self.bounds[:, 1]).max() or 1.0
+        x, y = self.places[0], self.places[1] / unit
         # Within a column of cells, the order of the centres means nothing.
         which = np.unique(np.floor(x / self.grid()[0][0]) if self.binned else x, return_inverse=True)[1]
-        counts, *sums = (np.bincount(which, self.counts * values) for values in (1.0, x, y))
+        counts, *sums = (np.bincount(which, self.counts * values) for values in (1.0, x, y, y * y))
         total = counts.sum()
         ranks = (np.cumsum(counts) - counts / 2) / total
         width = max(0.4 * math.pow(total, -0.25), 0.015)
-        distances = ((np.linspace(-width, 1 + width, 60)[:, None] - ranks) / width) ** 2
+        distances = ((np.linspace(-2 * width, 1 + 2 * width, 80)[:, None] - ranks) / width) ** 2
         window = np.exp((distances.min(1, keepdims=True) - distances) / 2)
-        means: Floats = np.array(sums) @ window.T / (window @ counts)
-        return means
+        window /= (window @ counts)[:, None]
+        along, mean, square = np.array(sums) @ window.T
+        df = np.maximum(1 / (window**2 @ counts) - 1, 1)
+        margin = stdtrit(df, (1 + level) / 2) * np.sqrt(np.maximum(square - mean**2, 0) / df)
+        return np.array([along, mean * unit, margin * unit])
 
 
 @dataclass(frozen=True)

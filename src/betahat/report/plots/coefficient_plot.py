@@ -6,7 +6,7 @@ import numpy as np
 
 from betahat.inference.estimates import Estimates
 from betahat.report.plots.asked import PlotRequest
-from betahat.report.plots.canvas import BLUE, GREY, PLAIN, Plot, entitle, panels, shortened
+from betahat.report.plots.canvas import BLUE, GREY, GUIDE, PLAIN, Plot, entitle, panels, shortened
 from betahat.support.errors import UsageError
 from betahat.support.markup.document import number
 
@@ -27,7 +27,7 @@ def coefficient_plot(fit: Estimates, asked: PlotRequest) -> Plot:
     coef, identified = fit.coef[positions], fit.identified[positions]
     step, rows = math.ceil(count / _MOST_LABELS), np.arange(count)
     figure, (axes,) = panels(size=(7.6, 1.1 + 0.24 * min(max(count, 3), _MOST_LABELS)), ax=asked.ax)
-    axes.axvline(0, color=GREY, linewidth=0.8, linestyle="--")
+    axes.axvline(0, **GUIDE)
     colours = [BLUE if known else GREY for known in identified]
     low, high = fit.confint(level)[positions].T
     axes.hlines(rows, low, high, color=colours, linewidth=1.8 if step == 1 else 0.6)

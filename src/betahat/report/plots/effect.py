@@ -1,13 +1,20 @@
 """The adjusted mean against one predictor, with a line for each level of a second."""
 
+import math
+from operator import add
+
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
+from betahat.design.expressions import Evaluator
+from betahat.formula.syntax import Name
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins import settings as values
 from betahat.inference.margins.questions import Plan, mean_columns
 from betahat.inference.margins.settings import Setting
+from betahat.model.model import Model
+from betahat.model.rows import Rows, reduce_rows
 from betahat.report.plots.asked import PlotRequest
 from betahat.report.plots.canvas import COLOURS, Plot, add_legend, entitle, name_levels, panels, show_dates
 from betahat.support.arrays import Floats
@@ -39,7 +46,7 @@ def effect_plot(fit: Estimates, asked: PlotRequest) -> Plot:
         for k in range(count)
     ]
     for other, setting in lines.items():
-        add_legend(axes, [(line, f"{other} = {setting.words(k)}") for k, line in enumerate(drawn)])
+        add_legend(axes, [(line, f"{other} = {_value_name(setting, k)}") for k, line in enumerate(drawn)])
     if by_level:
         name_levels(axes, x, [along.words(k) for k in range(len(x))])
         axes.set_xlim(-0.5, len(x) - 0.5)
@@ -70,18 +77,38 @@ def _predictors(fit: Estimates, terms: object) -> list[str]:
     return names
 
 
+def _typical(fit: Estimates, name: str) -> Floats:
+    """A column's two values; or else its mean and a standard deviation each side, rounded and within its range."""
+    (low, high), mean = values.span_in_rows(fit, name), values.means_in_rows(fit, [name])[name]
+    if low == high:
+        return np.array([low])
+
+    def sums(rows: Rows[Model]) -> Floats:
+        x = Evaluator(rows.batch, {}).value(Name(name)).number.hi[rows.used]
+        counts = np.ones(len(x)) if rows.freq is None else rows.freq[rows.used]
+        return np.array([counts @ ((x - mean) / (high - low)) ** 2, np.count_nonzero((low < x) & (x < high))])
+
+    squares, between = reduce_rows(fit.model, fit.rows(), sums, add, whitens=False)
+    if not between:
+        return np.array([low, high])
+    spread = (high - low) * math.sqrt(squares / (fit.nobs - 1))
+    decimals = 1 - math.floor(math.log10(spread))
+    return np.clip([round(float(mean + side * spread), decimals) for side in (-1, 0, 1)], low, high)
+
+
 def _lines(fit: Estimates, name: str) -> Setting:
-    """A numeric column has a line at each end of its range, and one at its mean unless it has just two values."""
     if not values.is_categorical(fit, name):
-        low, high = values.span_in_rows(fit, name)
-        middle = [] if (low, high) == (0, 1) else [values.means_in_rows(fit, [name])[name]]
-        return values.of_floats(fit, name, np.array([low, *middle, high]))
+        return values.of_floats(fit, name, _typical(fit, name))
     if len(levels := values.all_levels(fit, name)) > len(COLOURS):
         raise UsageError(
             f"{quoted(name)} has {len(levels):,} levels, and a plot can tell {len(COLOURS)} lines apart. "
             "Put it first in terms=, or use means()."
         )
     return levels
+
+
+def _value_name(setting: Setting, k: int) -> str:
+    return str(np.datetime_as_string(setting.shown[k], "auto")) if setting.shown.dtype.kind == "M" else setting.words(k)
 
 
 def _band(axes: Axes, x: Floats, table: Floats, colour: str) -> Artist:

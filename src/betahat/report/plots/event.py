@@ -13,7 +13,7 @@ from betahat.design.design import label
 from betahat.formula.functions import is_indicator
 from betahat.inference.estimates import Estimates
 from betahat.report.plots.asked import PlotRequest
-from betahat.report.plots.canvas import BLUE, GREY, Plot, entitle, name_levels, names_across, panels
+from betahat.report.plots.canvas import BLUE, GREY, GUIDE, Plot, entitle, name_levels, names_across, panels
 from betahat.support.arrays import Floats
 from betahat.support.errors import UsageError, listing, quoted, suggestion
 
@@ -58,7 +58,7 @@ def _draw(fit: Estimates, coded: CodedTerm, axes: Axes, asked: PlotRequest) -> l
     places, picks = _places(levels), list(coded.axes[0].picks)
     references = sorted(set(range(len(levels))) - set(picks))
     colours = [BLUE if known else GREY for known in fit.identified[coded.span]]
-    axes.axhline(0, color=GREY, linewidth=0.8, linestyle="--")
+    axes.axhline(0, **GUIDE)
     axes.vlines(places[picks], *fit.confint(asked.level)[coded.span].T, color=colours, linewidth=1.6)
     axes.scatter(places[picks], fit.coef[coded.span], s=26, c=colours, linewidths=0, zorder=3)
     axes.scatter(places[references], np.zeros(len(references)), s=30, c="white", edgecolors=BLUE, zorder=3)

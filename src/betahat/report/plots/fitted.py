@@ -42,10 +42,8 @@ from betahat.support.markup.terminal import printable
 _CURVE_POINTS = 200
 _TITLE_LETTERS = 60
 _PREDICTION: dict[str, Any] = {"linewidth": 0.9, "linestyle": "--"}
-_MOST_SQUARES, _LARGEST_SQUARES = 30, 3
-#: A model does not record which of its times are durations, so times this close to it are shown as days, which
-#: suits both.
-_DURATION_DAYS = 1000
+#: Every row has a square, up to the first number of rows. Past it, some spread through the data do, and the largest.
+_ALL_SQUARES, _SPREAD_SQUARES, _LARGEST_SQUARES = 50, 30, 3
 
 Legend = list[tuple[Artist, str]]
 
@@ -85,6 +83,7 @@ class _Scene:
         self.groups = np.flatnonzero(np.isfinite(self.reach.low)).tolist()
         self.figure, (self.axes,) = panels(ax=ax)
         self.coloured = bool(predictors and predictors.column and predictors.factors)
+        self.coloured_by = ", ".join(predictors.factors) if predictors and self.coloured else ""
         behind_means = predictors is not None and predictors.column is None
         plain = [GREY if behind_means else DARK] * len(self.reach.low)
         self.barred = fit.model.knows_sigma and not self.cloud.binned
@@ -111,7 +110,8 @@ class _Scene:
                 self.groups, names, rotation=45 if slanted else 0, ha="right" if slanted else "center", **PLAIN
             )
             return ", ".join(predictors.factors)
-        if predictors.is_time and np.abs(self.cloud.bounds[:, 0]).max() < _DURATION_DAYS:
+        field = self.fit.origin.fields.get(predictors.column)
+        if field and field.duration:
             return f"{predictors.column} (days)"
         if predictors.is_time:
             show_dates(self.axes)
@@ -169,12 +169,13 @@ def _headline(fit: Estimates) -> str:
     text = text if len(text) <= 2 * _TITLE_LETTERS - 30 else shortened(fit.formula, _TITLE_LETTERS - 14)
     share = "R²" if fit.model.design.formula.intercept else "uncentred\xa0R²"
     measure = "" if np.isnan(fit.r2) else f",  {share}\xa0=\xa0{number(fit.r2)}"
-    return textwrap.fill(text + measure, _TITLE_LETTERS).replace("\xa0", " ")
+    text = text.replace(" - ", " -\xa0").replace(" + ", " +\xa0")  # A sign stays with its number.
+    return textwrap.fill(text + measure, _TITLE_LETTERS, break_on_hyphens=False).replace("\xa0", " ")
 
 
 def fit_plot(fit: Estimates, asked: PlotRequest) -> Plot:
     scene = _Scene(fit, asked.ax)
-    add_legend(scene.axes, scene.draw_fit(asked.level))
+    add_legend(scene.axes, scene.draw_fit(asked.level), scene.coloured_by)
     scene.axes.set_title(_headline(fit), loc="left", fontsize=10.5, **PLAIN)
     if scene.predictors is None:
         remark = "The model has too many predictors for one axis, so the fitted value stands for them."
@@ -189,9 +190,11 @@ def fit_plot(fit: Estimates, asked: PlotRequest) -> Plot:
 
 
 def squares_plot(fit: Estimates, asked: PlotRequest) -> Plot:
+    roles, used = fit.model.design.roles, fit.model.moments.tally.used
+
     def chosen(rows: Rows[Model], x: Floats, y: Floats) -> list[Standouts]:
         return [
-            Standouts.of(rows, _MOST_SQUARES, scattered(rows), x, y, rows.fitted),
+            Standouts.of(rows, used if used <= _ALL_SQUARES else _SPREAD_SQUARES, scattered(rows), x, y, rows.fitted),
             Standouts.of(rows, _LARGEST_SQUARES, np.abs(rows.pearson), x, y, rows.fitted),
         ]
 
@@ -204,8 +207,7 @@ def squares_plot(fit: Estimates, asked: PlotRequest) -> Plot:
         DARK if scene.coloured else ORANGE,
     )
     if scene.coloured:
-        add_legend(scene.axes, lines)
-    roles, used = fit.model.design.roles, fit.model.moments.tally.used
+        add_legend(scene.axes, lines, scene.coloured_by)
     scene.figure.add_caption(
         "Each square's side is a residual. No other coefficients give a smaller total area"
         + (", counting each square by its weight" if scene.weighted or roles.freq else "")

@@ -31,11 +31,12 @@ def _write(axes: Axes, text: str, place: Point, shift: Point, colour: str, **ali
     axes.annotate(text, place, shift, textcoords="offset points", color=colour, fontsize=10, **alignment, **PLAIN)
 
 
-def _draw_space(axes: Axes, dimensions: int, name: str) -> None:
-    left, right = -0.2, 1.25
+def _draw_space(axes: Axes, dimensions: int, name: str, height: float) -> None:
+    """The far edge stays well under `height`, that of y, which would otherwise seem to lie in the plane."""
+    left, right, near, far = -0.2, 1.25, -0.8, min(0.8, 0.4 * height / _DEPTH[1])
     if dimensions > 1:
         corners = [
-            np.array([x, 0]) + depth * _DEPTH for x, depth in ((left, -0.8), (right, -0.8), (right, 0.8), (left, 0.8))
+            np.array([x, 0]) + depth * _DEPTH for x, depth in ((left, near), (right, near), (right, far), (left, far))
         ]
         axes.add_patch(Polygon(corners, facecolor=(BLUE, 0.09), edgecolor=(BLUE, 0.35)))
     else:
@@ -61,7 +62,7 @@ def projection_plot(fit: Estimates, asked: PlotRequest) -> Plot:
         say_instead(axes, "The response's length is 0, or too large to draw.")
         return figure
     across, up, less = fitted / length, residual / length, " − ȳ" if centred else ""
-    _draw_space(axes, dimensions, "space of the centred columns" if centred else "column space of X")
+    _draw_space(axes, dimensions, "space of the centred columns" if centred else "column space of X", up)
     _arrow(axes, (0, 0), (across, up), DARK)
     _arrow(axes, (0, 0), (across, 0), BLUE)
     _write(axes, f"y{less}, length {number(length)}", (across, up), (-8, 4), DARK, ha="right", va="bottom")

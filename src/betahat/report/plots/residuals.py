@@ -5,36 +5,32 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from scipy.special import betaincinv, ndtr, ndtri
 
 from betahat.covariance.hc_factors import left_by
 from betahat.inference.estimates import Estimates
 from betahat.model.model import Model
 from betahat.model.rows import Rows, reduce_rows
 from betahat.report.plots.asked import PlotRequest
-from betahat.report.plots.canvas import (
-    BLUE,
-    DARK,
-    GREY,
-    ORANGE,
-    PLAIN,
-    SMALL_PANEL,
-    Plot,
-    entitle,
-    panels,
-    say_instead,
-    shortened,
-)
-from betahat.report.plots.cloud import MOST_POINTS, Cloud, Standouts, merged
-from betahat.report.plots.scatter import draw_cloud, key_to
+from betahat.report.plots.canvas import GUIDE, ORANGE, Plot, entitle, panels, say_instead
+from betahat.report.plots.cloud import Cloud, Standouts, merged
+from betahat.report.plots.quantiles import draw_quantiles
+from betahat.report.plots.row_labels import how_named, name_rows
+from betahat.report.plots.scatter import FEWEST_FOR_TREND, draw_cloud, draw_with_trend, key_to
 from betahat.support.arrays import Floats
-from betahat.support.frames import row_name
+from betahat.support.markup.document import number
 
 _LABELLED = 3
-_FEWEST_FOR_TREND = 10
-_ENVELOPE_POINTS = 100
 _QUANTILE_CELLS = (8192, 1)
-_GUIDE: dict[str, Any] = {"color": GREY, "linewidth": 0.8, "linestyle": "--"}
+#: Leverages that differ by a smaller share than this are equal, as in a balanced design.
+_SAME_LEVERAGE = 1e-6
+#: Beyond this leverage, the contours run into each other.
+_LAST_LABEL = 0.85
+
+
+def _standardised(model: Model, rows: Rows[Model], hat: Floats) -> Floats:
+    with np.errstate(all="ignore"):
+        standard: Floats = rows.pearson / np.sqrt(model.solution.variance(model.df_resid) * left_by(hat))
+    return standard
 
 
 def residual_plots(fit: Estimates, asked: PlotRequest) -> Plot:
@@ -45,120 +41,80 @@ def residual_plots(fit: Estimates, asked: PlotRequest) -> Plot:
         # What an exact fit leaves is rounding, which would look like a pattern.
         resid = rows.pearson * (0.0 if exact else model.solution.residual_unit)
         hat = rows.hat(effects)
-        with np.errstate(all="ignore"):
-            room = np.nan if exact else left_by(hat)
-            standard = rows.pearson / np.sqrt(model.solution.variance(model.df_resid) * room)
-            cook = standard**2 * hat / room
-        size = np.abs(standard)
+        standard = np.full_like(resid, np.nan) if exact else _standardised(model, rows, hat)
+        size, cook = np.abs(standard), standard**2 * hat / left_by(hat)
         return [
             Cloud.of(rows, rows.fitted, resid),
             # asinh keeps the cells narrow in the middle, however wild the outliers.
             Cloud.of(rows, np.arcsinh(standard), np.zeros_like(standard), cells=_QUANTILE_CELLS),
             Cloud.of(rows, rows.fitted, np.sqrt(size)),
             Cloud.of(rows, hat, standard),
-            Standouts.of(rows, _LABELLED, size, rows.fitted, resid, np.sqrt(size)),
+            Standouts.of(rows, _LABELLED, size, rows.fitted, resid, hat, standard),
             Standouts.of(rows, _LABELLED, cook, hat, standard),
-            Standouts.of(rows, 1, size, hat, standard),
         ]
 
     source = fit.rows()
-    plain, ordered, spread, leverage, largest, influential, furthest = reduce_rows(model, source, summaries, merged)
+    plain, ordered, spread, leverage, largest, influential = reduce_rows(model, source, summaries, merged)
     figure, (first, second, third, fourth) = panels(4, ax=asked.ax)
-    entitle(
-        first,
-        "Residuals against fitted values",
-        "fitted value",
-        _residual_name(fit),
-    )
+    weighted = model.design.roles.node("weights") is not None
+    entitle(first, "Residuals against fitted values", "fitted value", "√weight × residual" if weighted else "residual")
     entitle(second, "Normal Q-Q", "normal quantile", "standardised residual")
     entitle(third, "Scale and location", "fitted value", "√|standardised residual|")
     entitle(fourth, "Residuals against leverage", "leverage", "standardised residual")
-    first.axhline(0, **_GUIDE)
-    _draw_with_trend(first, plain)
+    first.axhline(0, **GUIDE)
+    draw_with_trend(first, plain, asked.level)
     if not len(ordered.counts):
         first.set(ylim=(-1, 1), yticks=[0])
         for axes in second, third, fourth:
             say_instead(axes, "The fit is exact, so residuals cannot be standardised.")
         return figure
-    _draw_quantiles(second, ordered, asked.level)
-    _draw_with_trend(third, spread)
-    draw_cloud(fourth, leverage.from_zero())
-    _draw_cook_contours(fourth, model.parameters.item())
-    _label(first, largest, 1, source.index)
-    _label(third, largest, 2, source.index)
-    # The outlier test names the furthest row, which need not be of much influence.
-    if furthest.positions[0] not in influential.positions:
-        _label(fourth, furthest, 1, source.index)
-    _label(fourth, influential, 1, source.index)
+    fitted, resid, _, standard = largest.values
+    normal, values = draw_quantiles(second, ordered, asked.level)
+    draw_with_trend(third, spread, asked.level)
+    name_rows(first, largest.positions, fitted, resid, source.index)
+    name_rows(second, largest.positions, np.interp(standard, values, normal), standard, source.index)
+    name_rows(third, largest.positions, fitted, np.sqrt(np.abs(standard)), source.index)
     undefined = plain.counts.sum() - leverage.counts.sum()
+    least, most = leverage.bounds[:, 0]
+    if not undefined and most - least <= _SAME_LEVERAGE * most:
+        _draw_in_order(fourth, fit, most, largest)
+    else:
+        _draw_leverage(fourth, fit, leverage, largest, influential)
+    percent = f"{100 * asked.level:g}%"
     figure.add_caption(
-        "Solid orange lines are local means." if plain.counts.sum() >= _FEWEST_FOR_TREND else "",
-        f"With normal errors, each Q-Q point falls in the band about {100 * asked.level:g}% of the time.",
-        "The rows furthest out, or of most influence, are marked",
-        "by their position from 0." if source.index is None else "by their index.",
+        f"Solid orange lines are local means, with {percent} bands; they should be about flat."
+        if plain.counts.sum() >= FEWEST_FOR_TREND
+        else "",
+        f"With normal errors, each Q-Q point is in its band about {percent} of the time, or more.",
+        f"The rows furthest out, or of most influence, are marked {how_named(source.index)}.",
         f"Rows of leverage 1 ({undefined:,.0f}) are only in the first panel." if undefined else "",
         key_to(plain),
     )
     return figure
 
 
-def order_plot(fit: Estimates) -> Plot:
-    """Residuals in the order of the rows, where errors that follow each other show as runs."""
+def _draw_in_order(axes: Axes, fit: Estimates, hat: float, largest: Standouts) -> None:
+    """Against a leverage that is the same in every row, the points would lie on one line."""
 
     def cloud(rows: Rows[Model]) -> Cloud:
         positions = rows.batch.start + np.arange(rows.batch.length, dtype=np.float64)
-        return Cloud.of(rows, positions, rows.pearson * fit.model.solution.residual_unit)
+        return Cloud.of(rows, positions, _standardised(fit.model, rows, np.full(len(positions), hat)))
 
-    figure, (axes,) = panels(size=SMALL_PANEL)
-    entitle(axes, "Residuals in order", "row, counting from 0", _residual_name(fit))
-    axes.axhline(0, **_GUIDE)
-    _draw_with_trend(axes, reduce_rows(fit.model, fit.rows(), cloud, add))
-    return figure
-
-
-def _residual_name(fit: Estimates) -> str:
-    return "residual" if fit.model.design.roles.node("weights") is None else "√weight × residual"
+    entitle(axes, f"In order: every leverage is {number(hat, 2)}", "row, counting from 0", "standardised residual")
+    axes.axhline(0, **GUIDE)
+    draw_cloud(axes, reduce_rows(fit.model, fit.rows(), cloud, add))
+    name_rows(axes, largest.positions, largest.positions.astype(np.float64), largest.values[-1], fit.rows().index)
 
 
-def _draw_with_trend(axes: Axes, cloud: Cloud) -> None:
-    draw_cloud(axes, cloud)
-    if cloud.counts.sum() >= _FEWEST_FOR_TREND:
-        axes.plot(*cloud.trend(), color=ORANGE, linewidth=1.5)
-
-
-def _margin(total: float) -> float:
-    return 0.375 if total <= 10 else 0.5
-
-
-def _quantiles(cloud: Cloud) -> tuple[Floats, Floats]:
-    """Normal quantiles, at R's plotting positions, and the residuals in order."""
-    order = np.argsort(cloud.places[0])
-    values, counts = np.sinh(cloud.places[0, order]), cloud.counts[order]
-    total = counts.sum()
-    if total <= MOST_POINTS:
-        values, counts = np.repeat(values, counts.astype(int)), np.ones(int(total))
-    margin = _margin(total)
-    return ndtri((np.cumsum(counts) - (counts - 1) / 2 - margin) / (total + 1 - 2 * margin)), values
-
-
-def _envelope(total: float, ends: Floats, level: float) -> Floats:
-    """Normal quantiles, and the bounds of a normal sample's value at each. Its rank's uniform has a beta law."""
-    normal = np.linspace(ends[0], ends[1], _ENVELOPE_POINTS)
-    margin = _margin(total)
-    ranks = np.clip(ndtr(normal) * (total + 1 - 2 * margin) + margin, 1, total)
-    tails = (1 - level) / 2, (1 + level) / 2
-    return np.array([normal, *(ndtri(betaincinv(ranks, total + 1 - ranks, tail)) for tail in tails)])
-
-
-def _draw_quantiles(axes: Axes, cloud: Cloud, level: float) -> None:
-    normal, values = _quantiles(cloud)
-    axes.scatter(normal, values, s=8 if len(values) > 500 else 18, color=DARK, alpha=0.65, linewidths=0)
-    quartile = float(ndtri(0.75))
-    low, high = np.interp([-quartile, quartile], normal, values)
-    axes.axline((-quartile, low), (quartile, high), **_GUIDE)
-    along, *bounds = _envelope(cloud.counts.sum(), normal[[0, -1]], level)
-    edges = (low + high) / 2 + (high - low) / (2 * quartile) * np.array(bounds)
-    axes.fill_between(along, *edges, color=BLUE, alpha=0.15, linewidth=0, zorder=0.8, gid="envelope")
+def _draw_leverage(axes: Axes, fit: Estimates, cloud: Cloud, largest: Standouts, influential: Standouts) -> None:
+    draw_cloud(axes, cloud.from_zero())
+    _draw_cook_contours(axes, fit.model.parameters.item())
+    # The outlier test names the furthest row, which need not be of much influence.
+    furthest = largest.positions[0]
+    places = {} if furthest in influential.positions else {furthest: largest.values[-2:, 0]}
+    places |= zip(influential.positions, influential.values.T, strict=True)
+    hat, standard = np.transpose(list(places.values()))
+    name_rows(axes, places, hat, standard, fit.rows().index)
 
 
 def _draw_cook_contours(axes: Axes, parameters: int) -> None:
@@ -166,35 +122,13 @@ def _draw_cook_contours(axes: Axes, parameters: int) -> None:
     right = max(right, 1.05 * axes.dataLim.x1)
     axes.set(xlim=(0, right), ylim=(bottom, top))
     axes.ticklabel_format(axis="x", scilimits=(-3, 3))
-    axes.axhline(0, **_GUIDE)
+    axes.axhline(0, **GUIDE)
     hat = np.linspace(0, min(right, 1), 200)[1:]
+    last = np.flatnonzero(hat <= _LAST_LABEL)[-1]
     for distance in 0.5, 1:
         size = np.sqrt(distance * parameters * (1 - hat) / hat)
         for edge in size, -size:
-            if len(inside := np.flatnonzero((bottom < edge) & (edge < top))):
-                axes.plot(hat, edge, color=ORANGE, linewidth=0.8, linestyle=":")
-                at = inside[len(inside) // 3]
-                axes.text(hat[at], edge[at], f"Cook {distance}", color=ORANGE, fontsize=7, ha="center")
-
-
-def _label(axes: Axes, standouts: Standouts, value: int, index: Any) -> None:
-    """Mark each row at its first value and the given one."""
-    x, y = standouts.values[[0, value]]
-    axes.plot(x, y, "o", markersize=5, markerfacecolor="none", color=DARK, markeredgewidth=0.7)
-    axes.get_xlim()  # Settles the limits, which the transform below needs.
-    taken: list[Floats] = []
-    for position, place in zip(standouts.positions, zip(x, y, strict=True), strict=True):
-        share = axes.transLimits.transform(place)
-        crowd = sum(bool((np.abs(share - other) < (0.35, 0.05)).all()) for other in taken)
-        taken.append(share)
-        axes.annotate(
-            shortened(row_name(index, position), 20),
-            place,
-            (-5 if share[0] > 0.6 else 5, -8 * crowd * np.sign(share[1] - 0.5)),
-            textcoords="offset points",
-            ha="right" if share[0] > 0.6 else "left",
-            va="center",
-            fontsize=7,
-            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.5},
-            **PLAIN,
-        )
+            if bottom < edge[-1] < top:
+                axes.plot(hat, edge, color=ORANGE, linewidth=1, linestyle=":", gid="cook")
+                axes.annotate(f" {distance}", (hat[last], edge[last]), color=ORANGE, fontsize=7, va="center")
+                axes.set_xlabel("leverage (dotted: Cook's distance)")

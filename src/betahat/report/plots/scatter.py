@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap, LogNorm
 
-from betahat.report.plots.canvas import DARK
+from betahat.report.plots.canvas import DARK, HALO, ORANGE
 from betahat.report.plots.cloud import Cloud
 from betahat.support.arrays import Floats
 
@@ -18,7 +18,8 @@ _STRAGGLERS = 2
 #: The heaviest point has at most this many times the area of the lightest.
 _WIDEST_AREAS = 7
 #: So few points go over the lines, which would hide those that fit well.
-_FEW, _OVER_LINES = 50, 3.5
+_FEW, _OVER_LINES, _UNDER_LINES = 50, 3.5, 0.95
+FEWEST_FOR_TREND = 10
 
 
 def _relative_areas(mass: Floats) -> Floats:
@@ -38,10 +39,12 @@ def draw_cloud(axes: Axes, cloud: Cloud, colours: Sequence[str] = (DARK,)) -> No
     if cloud.details is not None:
         weights, groups = cloud.details
         many = len(weights) > 500
-        areas = (10 if many else 22) * _relative_areas(weights * cloud.counts)
+        areas = (12 if many else 22) * _relative_areas(weights * cloud.counts)
         shades = [colours[int(group)] for group in groups]
-        alpha, layer = 0.4 if many else 0.65, _OVER_LINES if len(weights) <= _FEW else None
-        axes.scatter(x, y, s=areas, c=shades, alpha=alpha, linewidths=0.4, edgecolors="white", zorder=layer)
+        alpha, layer = 0.4 if many else 0.65, _OVER_LINES if len(weights) <= _FEW else _UNDER_LINES
+        # White rims tell a few points apart, but would bleach a crowd of them.
+        rim = 0 if many else 0.4
+        axes.scatter(x, y, s=areas, c=shades, alpha=alpha, linewidths=rim, edgecolors="white", zorder=layer)
         return
     (sides, first, shape), alone = cloud.grid(), cloud.counts <= _STRAGGLERS
     counts = np.bincount(cloud.located()[0], cloud.counts * ~alone, shape.prod()).reshape(shape)
@@ -55,6 +58,15 @@ def draw_cloud(axes: Axes, cloud: Cloud, colours: Sequence[str] = (DARK,)) -> No
         axes.use_sticky_edges = False
     crowded = alone.sum() > 300
     axes.scatter(x[alone], y[alone], s=5 if crowded else 12, color=_PALEST, linewidths=0, zorder=0.9)
+
+
+def draw_with_trend(axes: Axes, cloud: Cloud, level: float) -> None:
+    draw_cloud(axes, cloud)
+    if cloud.counts.sum() >= FEWEST_FOR_TREND:
+        x, mean, margin = cloud.trend(level)
+        edges = np.clip([mean - margin, mean + margin], *cloud.bounds[:, 1])
+        axes.fill_between(x, *edges, color=ORANGE, alpha=0.15, linewidth=0, gid="trend")
+        axes.plot(x, mean, color=ORANGE, linewidth=1.5, **HALO)
 
 
 def key_to(cloud: Cloud) -> str:
