@@ -1,47 +1,45 @@
-"""What absorbed effects add to a mean. They cancel in a slope, and in a comparison of any other column.
+"""What absorbed effects add to a mean, and to a comparison or a slope of one of their columns.
 
-A mean is the average prediction for some anchor rows, plus a combination of the slopes that leads from those rows'
-columns to the ones that were asked for. Only the first part involves the effects. Effects add, so the
-anchors of one value of an absorbed column serve for all: a step in any one row leads to each of the others.
+A row over the terms and the effects is split in two: what the effects leave of the terms' columns, which the slopes
+multiply, and the rest. Rows that are not estimable are kept, with what they lack, which may cancel in a difference.
 """
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import product
+from operator import add
 
 import numpy as np
 
-from betahat.algebra.keyed import Keys, Pile, summed
+from betahat.algebra.keyed import Keys, Pile
 from betahat.covariance.clustered import Cluster
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.driscoll_kraay import DriscollKraay
 from betahat.covariance.singling import covariance_of
 from betahat.design.crossing import crossed_columns
-from betahat.formula.functions import columns_in
 from betahat.inference.combinations import Combinations
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins import settings as values
-from betahat.inference.margins.averages import Averaged, Averaging, crossed
-from betahat.inference.margins.row_sums import Summation, Sums, declared_orders, holding, rows_counted
-from betahat.inference.margins.settings import Setting
+from betahat.inference.margins.averages import Averaged, crossed
+from betahat.inference.margins.effect_rows import EffectRows
+from betahat.inference.margins.settings import Layout
 from betahat.kernels.double import Doubles
+from betahat.kernels.eliminate import MARGIN
 from betahat.model.absorb.basis import EffectBasis, Placed, Widening
 from betahat.model.absorb.effects import Effects
-from betahat.model.absorb.index import key_columns
+from betahat.model.absorb.graph import NOT_ZERO
 from betahat.model.model import Model
 from betahat.model.partition import ClassSums, Partition
 from betahat.model.rows import Rows, reduce_rows
-from betahat.sources.base import Batch, Column, Labels
-from betahat.sources.levels import as_levels
-from betahat.sources.selection import subset, taken
-from betahat.support.arrays import Codes, Floats
-from betahat.support.errors import UsageError
-from betahat.support.limits import refuse_to_hold
+from betahat.support.arrays import Floats, Integers
 
 #: Up to this many rows × the square of the effects' columns, a robust covariance has a coordinate for each of those.
 _MOST_WORK = 2**30
+#: An average holds only a share of any row that is not estimable, so it is judged this much more finely.
+_FINER = 1e-3
+#: What rounding may do to an average over many levels, as a share of their effects.
+_ROUNDING = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,39 +59,87 @@ class _Along(Widening):
         return np.asarray(shared @ self.effects.shared(placed) + (by_level * self.effects.own(placed)).sum(1))
 
 
-def with_effects(
-    fit: Estimates, found: Averaged, over: str, by: Sequence[str], settings: Mapping[str, Setting], compared: str | None
-) -> Averaged:
-    """`found` has a row for each group of `by` and each combination of the settings.
+def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str | None, along: str | None) -> Averaged:
+    """With `compared`, only differences between the values of that column are wanted; with `along`, slopes in it."""
+    model, effects, absorbed = fit.model, fit.model.absorber, values.absorbed_columns(fit)
+    basis = effects.basis(model.design, fit.source, "The error of a mean")
+    assert isinstance(effects, Effects) and basis is not None
+    held = {name: values.as_key(fit, name, each) for name, each in layout.settings.items() if name in absorbed}
+    grid = None if layout.grid is None else {name: values.as_key(fit, name, each) for name, each in layout.grid.items()}
+    index, asked = effects.index, compared or along
+    averager = EffectRows(fit, index, held, layout.by, grid, along)
+    # The other factors cancel.
+    factors = [f for f in range(len(index.keys)) if asked is None or asked in averager.columns_of(f)]
+    of_factors = {factor: averager.of_factor(factor) for factor in factors}
+    outside = np.any([each.outside for each in of_factors.values()], 0)
+    remaining = {factor: iter(each.parts) for factor, each in of_factors.items()}
+    parts = [
+        next(remaining[owner]) if owner in remaining else np.zeros((len(outside), size))
+        for owner, size in zip(index.owners, index.part_sizes, strict=True)
+    ]
+    keyed = [index.columns[factor] for factor in factors]
+    covariance, coordinates, may_miss_noise = _widened(fit, basis, basis.coordinates(parts), keyed)
+    taken, sizes = _taken_out(model, effects, parts, constant=along is None)
+    rows = _rows_of_table(layout, list(held), len(found.combinations))
+    within = found.combinations - taken[rows]
+    directions = np.hstack([within.directions.hi, coordinates[rows]])
+    lacking = [*(each.untold for each in of_factors.values()), _unconnected(effects, parts)]
+    unfixed = np.hstack([np.hstack(lacking)[rows], _aliased(model, within.matrix, sizes, directions)])
+    totals = within.values + np.where(outside[rows], np.nan, 0.0)
+    # What decides whether a row is estimable is now all in `unfixed`.
+    combinations = Combinations(Doubles.zeros(*within.matrix.shape), totals, Doubles(directions))
+    return Averaged(found.keys, combinations, covariance, may_miss_noise, unfixed)
 
-    With `compared`, only differences between the values of that absorbed column are wanted.
-    """
-    model, asked = fit.model, found.combinations
-    held = {name: _as_key(fit, name, each) for name, each in settings.items() if name in values.absorbed_columns(fit)}
+
+def _rows_of_table(layout: Layout, held: Sequence[str], length: int) -> Integers:
+    """For each row, the number of its group and its combination of the settings that are in the effects."""
+    each = crossed(layout.settings)[1].length
+    picks, rows = crossed(layout.settings, length // each)[0], np.arange(length) // each
     for name in held:
-        values.require_plain_effects(fit, name)
-    effects = model.absorber.basis(model.design, fit.source, "The error of a mean")
-    assert effects is not None
-    firsts = {name: _first(each) for name, each in held.items()}
-    anchors, table = _of_data(fit, effects, by, firsts) if over == "data" else _of_grid(fit, effects, firsts)
-    groups = np.arange(len(asked)) // (len(asked) // len(anchors))
-    moved = asked - anchors[groups]
-    if held:
-        picks, sizes = crossed(settings, len(anchors))[0], [len(each) for each in held.values()]
-        refuse_to_hold(8 * table.size * math.prod(sizes), "Means of so many absorbed levels", "Choose some with at=.")
-        steps, step_table = _steps(fit, effects, held)
-        taken_steps = np.ravel_multi_index([picks[name] for name in held], sizes)
-        moved, groups = moved - steps[taken_steps], groups * len(steps) + taken_steps
-        table = (table[:, None] + step_table).reshape(-1, table.shape[1])
-    fitted, whitened, of_effects = np.split(table, [1, 1 + model.dimensions], 1)
-    covariance, coordinates, may_miss_noise = _widened(fit, effects, of_effects, compared)
-    directions = np.hstack([moved.directions.hi + whitened[groups], coordinates[groups]])
-    totals = moved.values + np.ldexp(fitted[groups, 0], -model.solution.scaling.response)
-    return Averaged(found.keys, Combinations(moved.matrix, totals, Doubles(directions)), covariance, may_miss_noise)
+        rows = rows * len(layout.settings[name]) + picks[name]
+    return rows
+
+
+def _taken_out(
+    model: Model, effects: Effects, parts: Sequence[Floats], *, constant: bool
+) -> tuple[Combinations, Floats]:
+    """What these effects explain of the terms' columns, times the slopes, less what they explain of the response.
+
+    Also, for each of those columns, how large the effects are that were added up.
+    """
+    subtraction, width = effects.subtraction, model.coding.width
+    pairs = list(zip(parts, subtraction.effects, strict=True))
+    explained = reduce(add, (Doubles(part) @ each.T for part, each in pairs))
+    explained = (explained + subtraction.centres if constant else explained).scaled(effects.units)
+    sizes = np.ldexp(sum(np.abs(part).sum(1).max() * np.abs(each.hi).max(1) for part, each in pairs), effects.units)
+    return Combinations.of(model, explained[:, :width], -explained[:, width]), sizes[:width]
+
+
+def _unconnected(effects: Effects, parts: Sequence[Floats]) -> Floats:
+    """How far each row reaches along a combination of the effects that is 0 in every fitted row."""
+    if not (null := effects.null_vector()):
+        return np.zeros((len(parts[0]), 0))
+    along = sum(part @ entries for part, entries in zip(parts, null, strict=True))
+    # Far beyond the fitted rows, loadings magnify the rounding.
+    reach = 1 + 1e-2 * sum(np.abs(part).sum(1).max() for part in parts[len(effects.index.keys) :])
+    return np.asarray(along / (_FINER * NOT_ZERO * reach))[:, None]
+
+
+def _aliased(model: Model, matrix: Doubles, sizes: Floats, directions: Floats) -> Floats:
+    """How far each row reaches along each dependency among the terms and the effects."""
+    solution, width = model.solution, model.coding.width
+    if solution.full_rank:
+        return np.zeros((len(directions), 0))
+    null = solution.rows[np.flatnonzero(~solution.kept), :width]
+    working = matrix.map(lambda half: model.in_working_units(np.nan_to_num(half, posinf=0, neginf=0)).hi)
+    spread = np.nan_to_num(np.hypot.reduce(directions, 1), posinf=0).max()
+    rounding = _ROUNDING * np.abs(null.hi) @ (np.abs(working.hi).max(0) + model.in_working_units(sizes).hi)
+    limits = MARGIN * solution.tolerances[:width][~solution.kept] * spread + rounding
+    return np.asarray((working @ null.T).hi / np.maximum(limits, 1e-150))
 
 
 def _widened(
-    fit: Estimates, effects: EffectBasis, rows: Floats, compared: str | None
+    fit: Estimates, effects: EffectBasis, rows: Floats, factors: Sequence[Sequence[str]]
 ) -> tuple[Covariance, Floats, bool]:
     """The covariance with further coordinates, and these rows over the effects' columns in them.
 
@@ -109,7 +155,6 @@ def _widened(
     if not is_robust:
         return fit.covariance, triangle.T, False
     along = _Along(effects, np.zeros(0, np.int32), mixing.T)
-    factors = key_columns(model.design) if compared is None else [[compared]]
     return covariance_of(replace(model, widening=along), fit.rows(), spec), triangle.T, _has_lone_level(fit, factors)
 
 
@@ -128,107 +173,3 @@ def _has_lone_level(fit: Estimates, factors: Sequence[Sequence[str]]) -> bool:
 
 def _classes(names: Sequence[str], rows: Rows[Model]) -> ClassSums:
     return Partition(rows, names).sums(rows.used[None].astype(np.float64))
-
-
-def _row_sums(effects: EffectBasis, rows: Rows[Model], counts: Floats, groups: Codes, size: int) -> Floats:
-    """For each group: the count, the fitted value, and the coordinates within and of the effects.
-
-    `groups` are those of the rows whose count is not 0.
-    """
-    kept, levels = np.flatnonzero(counts), effects.level_count
-    counts, placed = counts[kept], effects.place(rows.batch)[kept]
-    refuse_to_hold(8 * size * levels, "Means of so many groups and absorbed levels", "Give by= fewer values.")
-    dense = np.vstack([np.ones(len(kept)), rows.fitted[kept], rows.whitened[:, kept], effects.shared(placed)])
-    own = summed(effects.own(placed) * counts, groups * levels + placed.levels, size * levels)
-    return np.hstack([summed(dense * counts, groups, size).T, *own.reshape(len(own), size, levels)])
-
-
-def _fitted_row_sums(effects: EffectBasis, by: Sequence[str], held: Mapping[str, Setting], rows: Rows[Model]) -> Sums:
-    counts = rows.counted(rows_counted(rows, by).astype(np.float64))
-    batch = subset(rows.batch, np.flatnonzero(counts))
-    columns = [batch[name] for name in by]
-    groups, keys = Keys.of(columns) if columns else (np.zeros(batch.length, np.int32), None)
-    if held:
-        constants = {name: (each.column, 0) for name, each in held.items()}
-        rows = Rows(rows.model, holding(rows.batch, constants), responses=False)
-    table = _row_sums(effects, rows, counts, groups, 1 if keys is None else len(keys))
-    return Sums(keys, Doubles(table), declared_orders(columns))
-
-
-def _of_data(
-    fit: Estimates, effects: EffectBasis, by: Sequence[str], held: Mapping[str, Setting]
-) -> tuple[Combinations, Floats]:
-    source = Summation(fit.model.coding, [], {}, by).source_of(fit)
-    sums = reduce_rows(fit.model, source, partial(_fitted_row_sums, effects, by, held), Sums.__add__, by)
-    table = sums.table.hi[values.order_of(fit, by, sums)] if by else sums.table.hi
-    return Averaging(fit, held).over_data(by).combinations, table[:, 1:] / table[:, :1]
-
-
-def _of_grid(fit: Estimates, effects: EffectBasis, held: Mapping[str, Setting]) -> tuple[Combinations, Floats]:
-    """Effects add, so their average over the grid follows from varying one factor at a time about one row."""
-    model = fit.model
-    in_effects = [name for term in model.design.formula.absorbed for name in columns_in(*term)]
-    if len(set(in_effects)) < len(in_effects) or model.design.formula.trends:
-        raise UsageError('These absorbed effects form no grid, as they share columns or have slopes. Use over="data".')
-    factors = [factor for factor in _factors(fit) if held.keys().isdisjoint(factor)]
-    sizes = [len(next(iter(factor.values()))) for factor in factors]
-    counts = np.concatenate([[1.0 - len(sizes)], *(np.full(size, 1 / size) for size in sizes)])
-    columns = {name: taken(each.column, np.zeros(len(counts), np.int64)) for name, each in _any_row(fit, held).items()}
-    for factor, size, start in zip(factors, sizes, np.cumsum([1, *sizes]), strict=False):
-        picks = np.zeros(len(counts), np.int64)
-        picks[start : start + size] = np.arange(size)
-        columns |= {name: taken(each.column, picks) for name, each in factor.items()}
-    batch, averaging = Batch(0, len(counts), columns.__getitem__), Averaging(fit, {})
-    sums = Summation(model.coding, averaging.pieces, {}).of_batch(batch, counts)
-    one_group = np.zeros(np.count_nonzero(counts), np.int32)
-    table = _row_sums(effects, Rows(model, batch, responses=False), counts, one_group, 1)
-    return averaging.table(sums.averages(model.coding, averaging.pieces)).combinations, table[:, 1:]
-
-
-def _steps(fit: Estimates, effects: EffectBasis, held: Mapping[str, Setting]) -> tuple[Combinations, Floats]:
-    """What changes in a row from the first combination of these values to each."""
-    settings = _any_row(fit, held)
-    batch, combinations = crossed(settings)[1], Averaging(fit, settings).table({}).combinations
-    rows, count = Rows(fit.model, batch, responses=False), batch.length
-    table = _row_sums(effects, rows, np.ones(count), np.arange(count, dtype=np.int32), count)[:, 1:]
-    return combinations - combinations[np.zeros(count, np.int64)], table - table[0]
-
-
-def _factors(fit: Estimates) -> list[dict[str, Setting]]:
-    """For each absorbed factor, its columns with a value for each level."""
-    assert isinstance(fit.model.absorber, Effects)
-    index = fit.model.absorber.index
-    return [
-        {name: Setting(_key_column(fit, name, each), each) for name, each in zip(names, keys.columns, strict=True)}
-        for names, keys in zip(index.columns, index.keys, strict=True)
-    ]
-
-
-def _any_row(fit: Estimates, held: Mapping[str, Setting]) -> dict[str, Setting]:
-    """These settings, and then one value for every other column."""
-    found = {name: each for factor in _factors(fit) for name, each in factor.items()}
-    found |= _any_values(fit, [name for name in values.inputs_of(fit) if name not in found])
-    return {**held, **{name: _first(each) for name, each in found.items() if name not in held}}
-
-
-def _first(setting: Setting) -> Setting:
-    return Setting(taken(setting.column, np.zeros(1, np.int64)), setting.shown[:1])
-
-
-def _as_key(fit: Estimates, name: str, setting: Setting) -> Setting:
-    """The levels of C(x) are labels, but the effects know x by its numbers."""
-    if isinstance(setting.column, Labels) and fit.model.design.kinds[name] != "label":
-        return replace(setting, column=values.column_of(name, setting.shown.tolist()))
-    return setting
-
-
-def _key_column(fit: Estimates, name: str, keys: Floats) -> Column:
-    if fit.model.design.kinds[name] != "label":
-        return values.column_of(name, keys)
-    codes, distinct = Keys.distinct([keys])
-    return Labels(codes, as_levels(distinct.columns[0]))
-
-
-def _any_values(fit: Estimates, names: Sequence[str]) -> Mapping[str, Setting]:
-    levels = {name: values.all_levels(fit, name) for name in names if values.is_categorical(fit, name)}
-    return levels | values.at_means(fit, [name for name in names if name not in levels])

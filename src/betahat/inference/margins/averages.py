@@ -6,7 +6,7 @@ no more of a pass than one does; and a grid is only ever as large as the factors
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -17,14 +17,15 @@ from betahat.design.coding import CodedTerm
 from betahat.design.derivatives import smooth_columns
 from betahat.formula.functions import columns_in
 from betahat.formula.syntax import Name
-from betahat.inference.combinations import Combinations
+from betahat.inference.combinations import Combinations, Judged, judged
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins.row_sums import Part, Summation, SummedRows, Variables, is_factor, side_by_side
 from betahat.inference.margins.settings import Setting, order_of
 from betahat.kernels.double import Doubles
+from betahat.model.model import Model
 from betahat.sources.base import Batch
 from betahat.sources.selection import taken
-from betahat.support.arrays import Array, Integers
+from betahat.support.arrays import Array, Floats, Integers
 from betahat.support.limits import refuse_to_hold
 
 
@@ -37,6 +38,17 @@ class Averaged:
     covariance: Covariance
     #: Whether that may leave out the noise of an absorbed effect without showing so.
     may_miss_noise: bool = False
+    #: With absorbed effects: how far each row reaches along what the fit leaves open, in multiples of rounding.
+    unfixed: Floats | None = None
+
+    def judged(self, model: Model, rows: Integers, less: Integers | None = None) -> Judged:
+        """These rows, or their differences from others."""
+        chosen = self.combinations[rows] if less is None else self.combinations[rows] - self.combinations[less]
+        if self.unfixed is not None:
+            unfixed = self.unfixed[rows] if less is None else self.unfixed[rows] - self.unfixed[less]
+            chosen = replace(chosen, values=chosen.values + np.where((np.abs(unfixed) > 1).any(1), np.nan, 0.0))
+        each = judged(model, self.covariance, chosen)
+        return each._replace(test_df=each.test_df * np.nan) if self.may_miss_noise else each
 
 
 def crossed(settings: Mapping[str, Setting], copies: int = 1) -> tuple[dict[str, Integers], Batch]:

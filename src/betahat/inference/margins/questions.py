@@ -10,12 +10,12 @@ from betahat.design.derivatives import smooth_columns
 from betahat.formula.functions import columns_in, operands
 from betahat.formula.syntax import Name, walk
 from betahat.inference import multiplicity
-from betahat.inference.combinations import Combinations, Judged, in_range, judged
+from betahat.inference.combinations import Judged, in_range
 from betahat.inference.distributions import t_critical
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins import settings as values
 from betahat.inference.margins.averages import Averaged, Averaging
-from betahat.inference.margins.settings import Setting
+from betahat.inference.margins.settings import Layout, Setting
 from betahat.support.arrays import Array, Floats, Integers
 from betahat.support.errors import LimitError, UsageError, counted, listing, quoted, require_choice, warn
 from betahat.support.frames import Caption, DataFrame
@@ -61,22 +61,48 @@ class Plan:
         settings = {name: at[name] if name in at else values.all_levels(fit, name) for name in (*names, *last)}
         return Plan(fit, settings, groups, question.over)
 
-    def averaged(self, along: str | None = None) -> tuple[Averaged, str]:
-        """Also what was averaged over, in words."""
+    def averaged(self, along: str | None = None, compared: str | None = None) -> tuple[Averaged, str]:
+        """Means, or slopes `along` a column, or means of which only differences in `compared` are wanted.
+
+        Also what was averaged over, in words.
+        """
+        fit, asked = self.fit, along or compared
+        has_effects = bool(fit.model.absorber) and (asked is None or asked in values.absorbed_columns(fit))
+        found, layout, words = self._over_data(along) if self.over == "data" else self._over_grid(along, has_effects)
+        if not has_effects:
+            return found, words
+        from betahat.inference.margins.absorbed import with_effects
+
+        return with_effects(fit, found, layout, compared, along), words
+
+    def _over_data(self, along: str | None) -> tuple[Averaged, Layout, str]:
+        rows = f"the fitted rows of each {listing(self.groups)}" if self.groups else "the fitted rows"
+        held = f", with {listing(list(self.settings))} set in every row" if self.settings else ""
+        found = Averaging(self.fit, self.settings, along).over_data(self.groups)
+        return found, Layout(self.groups, self.settings, None), f"Averaged over {rows}{held}."
+
+    def _over_grid(self, along: str | None, has_effects: bool) -> tuple[Averaged, Layout, str]:
         fit = self.fit
-        if self.over == "data":
-            rows = f"the fitted rows of each {listing(self.groups)}" if self.groups else "the fitted rows"
-            averaging = Averaging(fit, self.settings, along)
-            held = f", with {listing(list(self.settings))} set in every row" if self.settings else ""
-            return averaging.over_data(self.groups), f"Averaged over {rows}{held}."
-        others = [name for name in values.inputs_of(fit) if name not in self.settings]
-        levels = {name: values.all_levels(fit, name) for name in others if values.is_categorical(fit, name)}
+        inputs = dict.fromkeys([*values.inputs_of(fit), *(values.trend_columns(fit) if has_effects else ())])
+        others = [name for name in inputs if name not in self.settings]
+        levels = {name: values.grid_levels(fit, name) for name in others if values.is_categorical(fit, name)}
         means = values.at_means(fit, [name for name in others if name not in levels])
         found = Averaging(fit, self.settings | means, along).over_grid(levels)
         words = [f"Averaged over the levels of {listing(list(levels))}, weighted equally."] if levels else []
         if means:
             words.append(f"At the mean of {listing([f'{name} ({each.words()})' for name, each in means.items()])}.")
-        return replace(found, keys={name: found.keys[name] for name in self.settings}), " ".join(words)
+        if has_effects and (absorbed := [name for name in self._absorbed_on_grid() if name not in levels]):
+            words.append(f"The levels of {listing(absorbed)} are weighted equally.")
+        found = replace(found, keys={name: found.keys[name] for name in self.settings})
+        return found, Layout([], self.settings | means, levels), " ".join(words)
+
+    def _absorbed_on_grid(self) -> list[str]:
+        names = []
+        for factor, term in enumerate(self.fit.model.design.formula.absorbed):
+            free = [name for name in columns_in(*term) if name not in self.settings]
+            is_whole = free == columns_in(*term) and values.is_one_factor(self.fit, factor)
+            names += [":".join(free)] if is_whole else free
+        return list(dict.fromkeys(names))
 
 
 def means(fit: Estimates, factors: Any, question: Question) -> DataFrame:
@@ -89,26 +115,10 @@ def means(fit: Estimates, factors: Any, question: Question) -> DataFrame:
 
 def mean_columns(plan: Plan, level: float) -> tuple[dict[str, Array], dict[str, Floats], str]:
     """Which row is which, the numbers, and what was averaged over."""
-    fit, (found, words) = plan.fit, plan.averaged()
-    if fit.model.absorber:
-        found = _with_effects(plan, found)
-        others = [name for name in fit.absorbed if name not in plan.settings]
-        if plan.over == "grid" and others:
-            words = f"{words} The levels of {listing(others)} are weighted equally.".strip()
-    columns = _judged(fit, found, found.combinations).columns(level)
+    found, words = plan.averaged()
+    columns = found.judged(plan.fit.model, np.arange(len(found.combinations))).columns(level)
     del columns["t"], columns["p"]
     return found.keys, columns, words
-
-
-def _with_effects(plan: Plan, found: Averaged, compared: str | None = None) -> Averaged:
-    from betahat.inference.margins.absorbed import with_effects
-
-    return with_effects(plan.fit, found, plan.over, plan.groups, plan.settings, compared)
-
-
-def _judged(fit: Estimates, found: Averaged, rows: Combinations) -> Judged:
-    each = judged(fit.model, found.covariance, rows)
-    return each._replace(test_df=each.test_df * np.nan) if found.may_miss_noise else each
 
 
 def slopes(fit: Estimates, column: Any, question: Question) -> DataFrame:
@@ -120,12 +130,8 @@ def slopes(fit: Estimates, column: Any, question: Question) -> DataFrame:
             fit, found, name, np.arange(1, count), np.zeros(count - 1, np.int64), "none", question
         )
         return _answer(fit, f"Average change in {fit.response} with {name}", keys, columns, [words], question.level)
-    if name in values.absorbed_columns(fit):
-        raise UsageError(
-            f"In slopes(), {quoted(name)} is also in the absorbed effects (|), which hold a part of the answer. "
-            "Write those as terms."
-        )
-    variables = (*fit.model.design.variables, *fit.model.design.offsets)
+    design = fit.model.design
+    variables = (*design.variables, *design.offsets, *(variable for _, variable in design.formula.trends))
     if name not in smooth_columns(*variables):
         raise UsageError(
             f"The model changes with {quoted(name)} only in steps, so it has no slope. "
@@ -139,7 +145,7 @@ def slopes(fit: Estimates, column: Any, question: Question) -> DataFrame:
         notes.append(f"The model also has steps in {name}, which are no part of a slope.")
     if fit.model.design.kinds[name] == "time":
         notes.append("Slopes are per day.")
-    columns = judged(fit.model, fit.covariance, found.combinations).columns(question.level)
+    columns = found.judged(fit.model, np.arange(len(found.combinations))).columns(question.level)
     return _answer(fit, f"Average slope of {fit.response} in {name}", found.keys, columns, notes, question.level)
 
 
@@ -185,8 +191,7 @@ def _levels(fit: Estimates, name: str, question: Question) -> tuple[Averaged, st
     plan = Plan.of(fit, [name], question)
     if len(plan.settings[name]) < 2 or len(set(plan.settings[name].shown.tolist())) < len(plan.settings[name]):
         raise UsageError(f"A comparison needs two or more different values of {quoted(name)}. Give them in at=.")
-    found, words = plan.averaged()
-    return _with_effects(plan, found, name) if name in values.absorbed_columns(fit) else found, words
+    return plan.averaged(compared=name)
 
 
 def _level_count(found: Averaged, name: str) -> int:
@@ -200,10 +205,9 @@ def _compared(
     each = found.combinations
     starts = np.arange(0, len(each), _level_count(found, name))[:, None]
     left, right = (starts + first).ravel(), (starts + second).ravel()
-    step = max(_AT_ONCE // max(fit.model.coding.width, each.directions.shape[1], 1), 1)
-    parts = [
-        _judged(fit, found, each[left[k : k + step]] - each[right[k : k + step]]) for k in range(0, len(left), step)
-    ]
+    unfixed = 0 if found.unfixed is None else found.unfixed.shape[1]
+    step = max(_AT_ONCE // max(fit.model.coding.width, each.directions.shape[1], unfixed, 1), 1)
+    parts = [found.judged(fit.model, left[k : k + step], right[k : k + step]) for k in range(0, len(left), step)]
     differences = Judged.joined(parts)
     columns = differences.columns(question.level)
     for family in np.arange(len(left)).reshape(len(starts), -1) if adjust != "none" else ():

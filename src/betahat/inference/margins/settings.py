@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from betahat.algebra.keyed import Keys
 from betahat.algebra.moments import Levels, level_name
 from betahat.design.design import label
 from betahat.design.expressions import Evaluator
@@ -46,6 +47,16 @@ class Setting:
         return f"{value:.6g}" if isinstance(value, float) else level_name(value)
 
 
+@dataclass(frozen=True)
+class Layout:
+    """A table has a row for each group of `by`, and within it for each combination of the settings."""
+
+    by: Sequence[str]
+    settings: Mapping[str, Setting]
+    #: The levels of other columns, which count equally; None for an average over the data.
+    grid: Mapping[str, Setting] | None
+
+
 def inputs_of(fit: Estimates) -> list[str]:
     """The columns that the terms and offsets are made from."""
     return columns_in(*fit.model.design.variables, *fit.model.design.offsets)
@@ -58,6 +69,21 @@ def absorbed_columns(fit: Estimates) -> list[str]:
     return [name for name in fit.model.design.predictors if name in in_effects or name not in inputs]
 
 
+def absorbed_keys(fit: Estimates) -> list[str]:
+    """The columns that name the absorbed levels, once for each factor that they are in."""
+    return [name for term in fit.model.design.formula.absorbed for name in columns_in(*term)]
+
+
+def trend_columns(fit: Estimates) -> list[str]:
+    return columns_in(*(variable for _, variable in fit.model.design.formula.trends))
+
+
+def is_one_factor(fit: Estimates, factor: int) -> bool:
+    """Whether this absorbed factor's columns are used nowhere else, so that they matter only together."""
+    uses = [*absorbed_keys(fit), *inputs_of(fit), *trend_columns(fit)]
+    return all(uses.count(name) == 1 for name in columns_in(*fit.model.design.formula.absorbed[factor]))
+
+
 def factor_of(fit: Estimates, name: str) -> Node | None:
     """The factor whose levels are this column's values."""
     for factor in fit.model.design.factors:
@@ -68,8 +94,7 @@ def factor_of(fit: Estimates, name: str) -> Node | None:
 
 
 def is_categorical(fit: Estimates, name: str) -> bool:
-    is_only_absorbed = name in absorbed_columns(fit) and name not in inputs_of(fit)
-    return is_only_absorbed or factor_of(fit, name) is not None or fit.model.design.kinds[name] == "label"
+    return name in absorbed_keys(fit) or factor_of(fit, name) is not None or fit.model.design.kinds[name] == "label"
 
 
 def names_in(given: Any, option: str) -> list[str]:
@@ -81,24 +106,38 @@ def names_in(given: Any, option: str) -> list[str]:
 
 def require_input(fit: Estimates, name: str, option: str) -> None:
     inputs = inputs_of(fit)
-    if name in inputs:
+    if name in inputs or name in absorbed_columns(fit):
         return
-    if name in absorbed_columns(fit):
-        return require_plain_effects(fit, name)
     term = next((each for each in fit.model.design.variables if label(each) == name), None)
     hint = f"Name its column, {quoted(columns_in(term)[0])}." if term else suggestion(name, inputs, "predictors")
     raise UsageError(f"In {option}, {quoted(name)} is not a column among the model's predictors. {hint}".strip())
 
 
-def require_plain_effects(fit: Estimates, name: str) -> None:
-    """To set a column in the absorbed effects, each of its values must pick one effect."""
-    formula = fit.model.design.formula
-    factors = [columns_in(*term) for term in formula.absorbed]
-    if formula.trends or [columns for columns in factors if name in columns] != [[name]]:
-        raise UsageError(
-            f"{quoted(name)} is in absorbed effects (|) that are crossed or have slopes, so it cannot be set. "
-            "Write those effects as terms."
-        )
+def key_column(fit: Estimates, name: str, keys: Array) -> Column:
+    if fit.model.design.kinds[name] != "label":
+        return column_of(name, keys)
+    codes, distinct = Keys.distinct([keys])
+    return Labels(codes, as_levels(distinct.columns[0]))
+
+
+def as_key(fit: Estimates, name: str, setting: Setting) -> Setting:
+    """The levels of C(x) are labels, but absorbed effects know x by its numbers."""
+    if isinstance(setting.column, Labels) and fit.model.design.kinds[name] != "label":
+        return replace(setting, column=column_of(name, setting.shown.tolist()))
+    return setting
+
+
+def grid_levels(fit: Estimates, name: str) -> Setting:
+    """In any order, which for an absorbed column needs no rows."""
+    if factor_of(fit, name) is not None or name not in absorbed_keys(fit):
+        return all_levels(fit, name)
+    from betahat.model.absorb.effects import Effects
+
+    assert isinstance(fit.model.absorber, Effects)
+    index = fit.model.absorber.index
+    factor = next(k for k, names in enumerate(index.columns) if name in names)
+    (keys,) = Keys.distinct([index.keys[factor].columns[index.columns[factor].index(name)]])[1].columns
+    return Setting(key_column(fit, name, keys), keys)
 
 
 def all_levels(fit: Estimates, name: str) -> Setting:
@@ -110,7 +149,7 @@ def all_levels(fit: Estimates, name: str) -> Setting:
     values = sums.keys.columns[0][order_of(fit, [name], sums)]
     if fit.model.design.kinds[name] == "label":
         return _of_levels(fit, name, as_levels(values).tolist())
-    if len(values) > _FEW_VALUES and name not in absorbed_columns(fit):
+    if len(values) > _FEW_VALUES and name not in absorbed_keys(fit):
         raise UsageError(
             f"{quoted(name)} is numeric, with {len(values):,} values. Choose some, like at={{{name!r}: [1, 2]}}."
         )
