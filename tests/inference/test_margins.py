@@ -127,10 +127,45 @@ def test_years_are_compared_under_clusters_of_firms_but_firms_are_not(most_work,
     assert fit.pairwise("firm").low.isna().all()
 
 
-@pytest.mark.parametrize("effects", ["firm:year", "year + firm[z]"])
-def test_a_column_of_crossed_or_sloped_effects_cannot_be_set(effects, data):
-    with pytest.raises(bh.UsageError, match="crossed or have slopes"):
-        bh.ols(f"y ~ x | {effects}", data).pairwise("year")
+@pytest.mark.parametrize("most_work", [0, 2**30])
+@pytest.mark.parametrize("over", ["grid", "data"])
+@pytest.mark.parametrize(
+    ("effects", "terms"),
+    [
+        ("g^year", "g:C(year)"),
+        ("g^year + h^year", "g:C(year) + h:C(year)"),
+        ("year[log(z)] + g[z]", "C(year) + C(year):log(z) + g * z"),
+    ],
+)
+def test_columns_of_crossed_and_sloped_effects_can_be_set(effects, terms, over, most_work, data, monkeypatch):
+    monkeypatch.setattr("betahat.inference.margins.absorbed._MOST_WORK", most_work)
+    fit, dummies = (quietly(bh.ols, f"y ~ x:z {each}", data, vcov="HC1") for each in (f"| {effects}", f"+ {terms}"))
+    for ask in (
+        lambda each: each.means("year", at={"g": "b", "z": [1.2, 3]}, over=over),
+        lambda each: each.pairwise("g", by="year", over=over),
+        lambda each: each.pairwise("z", at={"z": [1, 2]}, over=over),
+        lambda each: each.slopes("z", by="g", over=over),
+    ):
+        assert_same(ask(fit), ask(dummies), rtol=1e-7)
+
+
+def test_levels_of_one_connected_set_are_compared(data):
+    apart = data[(data.firm < 6) == (data.year < 2)]
+    found, expected = (
+        quietly(quietly(bh.ols, f"y ~ x {effects}", apart).pairwise, "year")
+        for effects in ("| firm + year", "+ C(firm) + C(year)")
+    )
+    assert list(found.estimate.notna()) == list((found.year < 2) == (found.minus < 2))
+    assert_same(found, expected, ("estimate", "se", "low", "p"), rtol=1e-7)
+
+
+def test_a_wide_table_is_printed_in_sections(data):
+    named = data.assign(g=data.g + " at full dose", h=data.h + " ward")
+    lines = str(bh.ols("y ~ g * h", named).pairwise("g", by="h")).splitlines()
+    assert lines[1].split() == ["g", "estimate", "se", "df", "low", "high", "t", "p"]
+    assert [line for line in lines if line.startswith("h = ")] == ["h = u ward", "h = v ward"]
+    assert sum(line.startswith("a at full dose - b at full dose") for line in lines) == 2
+    assert max(map(len, lines)) <= 80
 
 
 @pytest.mark.parametrize("vcov", [bh.Cluster("year"), bh.DriscollKraay(1, "year")], ids=str)

@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from betahat.support.errors import UsageError, listing, quoted
 from betahat.support.markup.notation import Line
@@ -41,6 +41,10 @@ class Tabular:
     texts: Sequence[int] = ()
     #: Whether each column is a model, whose estimates, stars and errors are set as in a paper.
     models: bool = False
+    #: The same in fewer columns, for a terminal that has no room for these.
+    narrower: "Tabular | None" = None
+    #: By row, a title for the rows from there on. Only a narrower form has any.
+    sections: Mapping[int, str] = field(default_factory=dict)
 
     @property
     def sides(self) -> list[str]:

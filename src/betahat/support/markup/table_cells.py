@@ -70,6 +70,28 @@ def _is_text(values: Sequence[Any]) -> bool:
     return any(isinstance(value, str) for value in values)
 
 
+def _with_gap(rows: list[list[str]], left_out: int) -> list[list[str]]:
+    if not left_out:
+        return rows
+    half = len(rows) // 2
+    return [*rows[:half], [f"({left_out:,} more)", *[""] * (len(rows[0]) - 1)], *rows[half:]]
+
+
+def _in_sections(header: Sequence[str], rows: list[list[str]], left_out: int) -> Tabular | None:
+    """Estimates with one column of labels: a level, or a pair of them. The keys before that become titles."""
+    keys = header.index("estimate") if "estimate" in header else 0
+    if keys < 2:
+        return None
+    is_pair = header[keys - 1] in ("minus", "minus_")
+    titled = keys - 2 if is_pair else keys - 1
+    labelled = _with_gap([[" - ".join(row[titled:keys]), *row[keys:]] for row in rows], left_out)
+    titles = [", ".join(f"{name} = {cell}" for name, cell in zip(header[:titled], row, strict=False)) for row in rows]
+    if left_out:
+        titles.insert(len(titles) // 2, "")
+    sections = {k: title for k, title in enumerate(titles) if title and (not k or title != titles[k - 1])}
+    return Tabular([header[titled], *header[keys:]], labelled, sections=sections)
+
+
 def table_document(columns: Mapping[str, Sequence[Any]], caption: Caption, left_out: int = 0) -> Document:
     """`left_out` counts the rows between the first half of these and the second."""
     cells = {name: column_cells(name, values, columns.get("se")) for name, values in columns.items()}
@@ -93,10 +115,12 @@ def table_document(columns: Mapping[str, Sequence[Any]], caption: Caption, left_
     ]
     header = [name for name in cells if name not in prose]
     rows = [list(row) for row in zip(*(cells[name] for name in header), strict=True)]
-    if left_out:
-        rows.insert(len(rows) // 2, [f"({left_out:,} more)", *[""] * (len(header) - 1)])
     texts = [k for k, name in enumerate(header) if _is_text(columns[name])]
-    blocks: list[Element] = [Heading(caption.title), Tabular(header, rows, texts=texts)]
+    narrower = _in_sections(header, rows, left_out)
+    blocks: list[Element] = [
+        Heading(caption.title),
+        Tabular(header, _with_gap(rows, left_out), texts=texts, narrower=narrower),
+    ]
     if sentences:
         blocks.append(Bullets(sentences))
     return Document([*blocks, *(Paragraph(note) for note in (*caption.notes, *said_once) if note)])

@@ -51,6 +51,9 @@ def _padded(cell: str, width: int, side: str) -> str:
 def _grid_lines(grid: Tabular) -> Iterator[str]:
     rows, sides = [[printable(cell) for cell in row] for row in (grid.header, *grid.rows)], grid.sides
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    if grid.narrower and sum(widths) + _GAP * (len(widths) - 1) > WIDTH:
+        yield from _grid_lines(grid.narrower)
+        return
     labels = next((k for k, side in enumerate(sides) if side != "left"), 1)
     for count, part in enumerate(_panels(widths, labels)):
         if count:
@@ -61,6 +64,8 @@ def _grid_lines(grid: Tabular) -> Iterator[str]:
             label = row[0]
             if number in grid.rules:
                 yield "-" * (room + taken)
+            if number in grid.sections:
+                yield from ("", wrapped(grid.sections[number], later="  "))
             if _width(label) > room:
                 yield wrapped(label, later="  ")
                 label = ""
