@@ -190,3 +190,11 @@ def test_a_curve_needs_no_rows(formula):
     expected = bh.ols(formula, curved()).calibrate(12)
     found = bh.ols(formula, iter([curved()])).calibrate(12)
     assert (found.low, found.x, found.high) == pytest.approx((expected.low, expected.x, expected.high))
+
+
+def test_a_steep_curve_is_inverted_far_beyond_its_standards():
+    x = np.linspace(0, 3, 12)
+    fit = bh.ols("y ~ exp(x)", {"x": x, "y": 2 * np.exp(x) + np.cos(9 * x) / 100})
+    sought = np.array([1.5, 40, 150, 300])
+    found = fit.calibrate({"y": fit.coef[0] + fit.coef[1] * np.exp(sought)})
+    np.testing.assert_allclose(found["x"], sought, 1e-13)

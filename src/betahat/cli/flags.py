@@ -79,11 +79,15 @@ def output_flag(text: str) -> Callable[[Command], Command]:
     return click.option("-o", "--output", metavar="FILE", help=text)
 
 
+def sheet_named(text: str | None) -> str | int | None:
+    """A short number counts the sheets, and a longer one, such as a year, is a name."""
+    return int(text) if text and text.isascii() and text.isdigit() and len(text) < 3 else text
+
+
 def take_file(paths: tuple[str, ...], flags: dict[str, Any]) -> File:
     """The data, with the file flags, which are removed from `flags`."""
     given = {name: flags.pop(name) for name in File.__dataclass_fields__ if name != "path"}
-    sheet = given["sheet"]
-    given["sheet"] = int(sheet) if sheet and sheet.isascii() and sheet.isdigit() and len(sheet) < 3 else sheet
+    given["sheet"] = sheet_named(given["sheet"])
     return File(paths if len(paths) > 1 else paths[0], **{**given, "na": given["na"] or None})
 
 

@@ -1,6 +1,7 @@
 """means, pairwise, slopes, estimate, test and calibrate: each fits a model and writes one table."""
 
 import csv
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -134,18 +135,27 @@ def test(data: tuple[str, ...], formula: str, hypothesis: str, **flags: Any) -> 
 @click.argument("formula")
 @click.argument("samples", required=False)
 @click.option("--by", "groups", multiple=True, metavar="COLUMN", help="What names a sample's replicates; repeatable.")
-@click.option("--samples-sheet", metavar="NAME", help="The samples' sheet, if it is not the one of --sheet.")
+@click.option("--samples-sheet", metavar="NAME", help="The samples' sheet; without SAMPLES, one of STANDARDS.")
 @options.level_flag
 @_common
 def calibrate(standards: str, formula: str, samples: str | None, level: float, **flags: Any) -> None:
     """Fit FORMULA to STANDARDS, and find x for the readings in SAMPLES; without those, the standards' recovery."""
-    if samples is None and flags["samples_sheet"]:
-        raise UsageError("--samples-sheet needs SAMPLES. For one workbook, name it twice.")
+    sheet = options.sheet_named(flags["samples_sheet"])
+    if samples is None and sheet is not None:
+        samples = standards
+    elif samples is not None and sheet is None and _is_one_workbook(standards, samples):
+        raise UsageError("STANDARDS and SAMPLES are one workbook. Name the samples' sheet with --samples-sheet.")
     refuse_overwriting([flags["output"]], [samples] if samples else [])
     fit, file = _fit((standards,), formula, flags)
-    table = None if samples is None else replace(file, path=samples, sheet=flags["samples_sheet"] or file.sheet)
+    # Where the standards lie says nothing of where the samples do.
+    place: dict[str, Any] = {"sheet": sheet, "header_row": 0 if file.header_row == 0 else None, "last_row": None}
+    table = None if samples is None else replace(file, path=samples, **place)
     found = fit.calibrate(table, level, by=list(flags["groups"]))
     _write(fit, found, flags, [*_recovery(fit), *_limits(fit)])
+
+
+def _is_one_workbook(first: str, second: str) -> bool:
+    return suffix_of(first) in ("xlsx", "xlsm", "xls", "ods") and os.path.realpath(first) == os.path.realpath(second)
 
 
 def _recovery(fit: "bh.Fit") -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -17,6 +17,7 @@ from betahat.inference.distributions import f_tail, t_critical
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins.settings import names_in
 from betahat.sources.files.options import File
+from betahat.sources.query import Query
 from betahat.support.arrays import Floats, Mask
 from betahat.support.errors import UsageError, counted, warn
 from betahat.support.frames import Caption, DataFrame
@@ -78,8 +79,10 @@ def calibrate(fit: Estimates, y: Any, level: float, weights: Any, by: Any) -> "C
 
 def _is_table(given: Any) -> bool:
     first = given[0] if isinstance(given, list | tuple) and given else given
-    is_file = isinstance(first, os.PathLike | File) or (isinstance(first, str) and bool(os.path.splitext(first)[1]))
-    return is_file or isinstance(first, Mapping) or any(hasattr(type(first), name) for name in ("columns", "schema"))
+    if isinstance(first, str):
+        return os.path.isdir(first) or bool(os.path.splitext(first)[1])
+    is_frame = any(hasattr(type(first), name) for name in ("columns", "schema"))
+    return is_frame or isinstance(first, os.PathLike | File | Query | Mapping)
 
 
 def _single(curve: Curve, samples: Samples, level: float) -> Calibration:
@@ -102,11 +105,20 @@ def _table(curve: Curve, samples: Samples, level: float) -> DataFrame:
         columns["recovery"] = _recoveries(samples, found)
         notes.append("recovery is x as a percentage of the nominal value.")
     doubts = [doubt for doubt in _doubts(curve, samples, found, level) if doubt.samples.any()]
-    columns["note"] = ["; ".join(each.brief for each in doubts if each.samples[k]) for k in range(len(found.x))]
+    columns["note"] = _briefs(doubts, len(found.x))
     if unknown := int(np.isnan(found.x).sum()):
         warn(f"x is NaN for {counted(unknown, 'sample')}. The column note says why.")
     keys = {f"{name}_key" if name in columns else name: values for name, values in samples.keys.items()}
-    return curve.fit.table(keys | columns, Caption(f"Calibration by {curve.fit.formula}", notes + _remarks(curve)))
+    return curve.fit.table(
+        keys | columns, Caption(f"Calibration by {curve.fit.formula}", [*notes, *_remarks(curve), *samples.notes])
+    )
+
+
+def _briefs(doubts: Sequence[_Doubt], count: int) -> list[str]:
+    """Each set of doubts is worded once."""
+    sets = sum((doubt.samples << np.int64(k) for k, doubt in enumerate(doubts)), np.zeros(count, np.int64))
+    words = ["; ".join(each.brief for k, each in enumerate(doubts) if s >> k & 1) for s in range(2 ** len(doubts))]
+    return list(np.array(words, object)[sets].tolist())
 
 
 def recovery_range(fit: Estimates) -> tuple[float, float] | None:
@@ -138,7 +150,10 @@ def _doubts(curve: Curve, samples: Samples, found: Inverted, level: float) -> li
     fit, (low, high), read = curve.fit, curve.span or (0, 0), samples.counts > 0
     weights, is_found = samples.weights_at(found.x), ~np.isnan(found.x)
     ratios = (samples.scatter / fit.error_sigma) ** 2 * weights / samples.weights / (samples.counts - 1)
-    scattered = (fit.error_sigma > 0) & (f_tail(ratios, samples.counts - 1, fit.model.error_df) < _UNLIKELY_SCATTER)
+    scattered = (fit.error_sigma > 0) & (samples.counts > 1)
+    scattered[scattered] = (
+        f_tail(ratios[scattered], samples.counts[scattered] - 1, fit.model.error_df) < _UNLIKELY_SCATTER
+    )
     gap = f" Only values between {found.gap_low[0]:.6g} and {found.gap_high[0]:.6g} are ruled out."
     return [
         _Doubt(~read, "no usable reading", ""),

@@ -19,18 +19,17 @@ from betahat.support.lazy import lazy
 
 #: A curve is examined at this many points among the standards, and beyond them at these multiples of their range.
 _INSIDE, _STEPS = 257, 2.0 ** np.arange(-20, 50, 0.5)
-_HALVINGS = 60
+#: Its end is found by cutting the gap that holds it into this many parts, this many times.
+_PARTS, _ROUNDS = 1024, 6
 
 
-def bisected(holds: Callable[[Floats], Mask], inside: Floats, outside: Floats) -> Floats:
-    """The last point at which something holds, between each that it holds at and one that it does not."""
-    for _ in range(_HALVINGS):
-        middle = inside / 2 + outside / 2
-        if ((middle == inside) | (middle == outside)).all():
-            break
-        found = holds(middle)
-        inside, outside = np.where(found, middle, inside), np.where(found, outside, middle)
-    return inside
+def _last_holding(holds: Callable[[Floats], Mask], inside: float, outside: float) -> Floats:
+    """The last point at which something holds, between one that it holds at and one that it does not."""
+    for _ in range(_ROUNDS):
+        points = np.linspace(inside, outside, _PARTS + 1)
+        held = int(np.argmin(np.append(holds(points[1:-1]), False)))
+        inside, outside = points[held : held + 2]
+    return np.array([inside])
 
 
 @dataclass(frozen=True)
@@ -117,7 +116,7 @@ class Curve:
         # A logarithm goes on falling all the way to 0, so the points crowd towards an edge.
         if not turns and last[0] * beyond[0] <= 0 and keeps_on(last, last * 1e-300)[0]:
             return np.concatenate([reached, last * 2.0 ** -np.arange(1.0, 900)]), True
-        edge = bisected(partial(keeps_on, last), last, beyond)
+        edge = _last_holding(partial(keeps_on, last), last[0], beyond[0])
         return np.concatenate([reached, edge + (last - edge) * 2.0 ** -np.arange(1.0, 40), edge]), not turns
 
 

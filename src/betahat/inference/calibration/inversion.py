@@ -1,17 +1,20 @@
 """Where a curve gives each reading, and where its prediction band does: the inversion (Fieller) interval."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from betahat.inference.calibration.curve import Curve, bisected
+from betahat.inference.calibration.curve import Curve
+from betahat.inference.calibration.roots import crossing
 from betahat.inference.calibration.samples import Samples
 from betahat.inference.distributions import t_critical
 from betahat.kernels.double import Doubles
-from betahat.support.arrays import Floats, Mask
+from betahat.support.arrays import Floats
 
-_AT_ONCE = 1024
+_AT_ONCE = 2**14
+#: The band is looked at in this many points beyond x at a time, until it leaves the reading.
+_POINTS_AT_ONCE = 16
 
 
 class Inverted(NamedTuple):
@@ -30,7 +33,9 @@ class Inverted(NamedTuple):
 def inverted(curve: Curve, samples: Samples, level: float) -> Inverted:
     found = Inverted(*np.full((len(Inverted._fields), len(samples.readings)), np.nan))
     known = np.flatnonzero(np.isfinite(samples.readings))
-    invert = _on_line if curve.is_line and samples.weight_at is None else _on_curve
+    # The closed form needs a weight and degrees of freedom that are the same at every x.
+    is_uniform = samples.weight_at is None and curve.fit.covariance.satterthwaite is None
+    invert = _on_line if curve.is_line and is_uniform else _on_curve
     for start in range(0, len(known), _AT_ONCE):
         some = known[start : start + _AT_ONCE]
         for column, values in zip(found, invert(curve, samples[some], level), strict=False):
@@ -51,9 +56,9 @@ def _on_line(curve: Curve, samples: Samples, level: float) -> tuple[Floats, ...]
     slope = solution.coefficients[column]
     x = ((Doubles(samples.readings / unit) - intercept) / slope).hi * step
     directions = model.whitened(np.vstack([step * along, 1 - along + x[:, None] * along]))
-    covariances = fit.covariance.between(directions)
-    of_slope, shared = covariances[0, 0], covariances[0, 1:]
-    variance = covariances.diagonal()[1:] + (fit.error_sigma / unit) ** 2 / samples.weights
+    errors = fit.covariance.standard_errors(directions)
+    of_slope, shared = errors[0] ** 2, directions[1:] @ np.dot(fit.covariance.meat, directions[0])
+    variance = errors[1:] ** 2 + (fit.error_sigma / unit) ** 2 / samples.weights
     t_squared = t_critical(level, fit.covariance.test_degrees(directions[1:])) ** 2
     # The band's edge is d steps from x where (slope·d)² = t²·(variance + 2·shared·d + of_slope·d²).
     curvature, tilt = slope.hi**2 - t_squared * of_slope, t_squared * shared
@@ -74,12 +79,12 @@ def _on_curve(curve: Curve, samples: Samples, level: float) -> tuple[Floats, ...
     points, sign = stretch.points, stretch.sign
     rising, targets = sign * curve.values(points), sign * samples.readings
     after = np.clip(np.searchsorted(np.maximum.accumulate(rising), targets), 1, len(points) - 1)
-    x = bisected(lambda x: sign * curve.values(x) <= targets, points[after - 1], points[after])
-    x = np.where((rising[0] <= targets) & (targets <= rising.max()), x, np.nan)
+    reached = (rising[0] <= targets) & (targets <= rising.max())
+    before, beyond = (np.where(reached, points[each], np.nan) for each in (after - 1, after))
+    x = crossing(lambda x, some: sign * curve.values(x) - targets[some], before, beyond)
     band = _Band(curve, samples, level)
-    spread, critical = band.at(x)[1:]
-    outside = ~band.holds(points[:, None]).T
-    low, high = (_edge(band, x, outside[:, ::side], points[::side], side, stretch.closed[side > 0]) for side in (-1, 1))
+    spread, critical = band.at(x, slice(None))[1:]
+    low, high = (_edge(band, x, points[::side], side, stretch.closed[side > 0]) for side in (-1, 1))
     undefined = np.isnan(spread * critical)
     return x, spread / np.abs(curve.slopes(x)), *np.where(undefined, np.nan, [low, high])
 
@@ -89,22 +94,40 @@ class _Band(NamedTuple):
     samples: Samples
     level: float
 
-    def at(self, x: Floats) -> tuple[Floats, Floats, Floats]:
-        """The curve, the spread of each sample's mean reading about it, and t. The last axis is the samples'."""
-        found = self.curve.errors(x.ravel())
-        own = self.curve.fit.error_sigma / np.sqrt(self.samples.weights_at(x))
-        critical = t_critical(self.level, found.test_df)
-        return found.estimate.reshape(x.shape), np.hypot(found.se.reshape(x.shape), own), critical.reshape(x.shape)
+    def of_curve(self, x: Floats) -> Floats:
+        """The curve, its error and t; and the error of a reading of weight 1."""
+        found, weight_at = self.curve.errors(x), self.samples.weight_at
+        own = self.curve.fit.error_sigma / np.sqrt(np.ones(len(x)) if weight_at is None else weight_at(x))
+        df, which = np.unique(found.test_df, return_inverse=True)
+        return np.array(np.broadcast_arrays(found.estimate, found.se, t_critical(self.level, df)[which], own))
 
-    def holds(self, x: Floats) -> Mask:
-        values, spread, critical = self.at(x)
-        return np.asarray(np.abs(values - self.samples.readings) <= critical * spread)
+    def at(self, x: Floats, some: Any) -> tuple[Floats, Floats, Floats]:
+        return self.about(self.of_curve(x), some)
+
+    def about(self, of_curve: Floats, some: Any) -> tuple[Floats, Floats, Floats]:
+        """How far these samples' readings are from the curve, their spread about it, and t. Their axis is the last."""
+        values, se, critical, own = of_curve
+        spread = np.hypot(se, own / np.sqrt(self.samples.weights[some]))
+        return np.abs(values - self.samples.readings[some]), spread, critical
+
+    def excess(self, of_curve: Floats, some: Any) -> Floats:
+        """At most 0 where the band holds the reading."""
+        distance, spread, critical = self.about(of_curve, some)
+        return distance - critical * spread
 
 
-def _edge(band: _Band, x: Floats, outside: Mask, points: Floats, side: int, closed: bool) -> Floats:
+def _edge(band: _Band, x: Floats, points: Floats, side: int, closed: bool) -> Floats:
     """Going from x through the points, which are in that order, the last place where the band holds the reading."""
-    outside = outside & (side * (points - x[:, None]) > 0)
-    first = outside.argmax(1)
-    inside = side * np.maximum(side * x, side * points[np.maximum(first - 1, 0)])
-    last = points[-1] if closed else side * math.inf
-    return np.where(outside.any(1), bisected(band.holds, inside, points[first]), last)
+    of_points, last = band.of_curve(points), len(points) - 1
+    first = np.searchsorted(side * points, side * x, "right")
+    pending = np.flatnonzero(first <= last)
+    while len(pending):
+        tried = np.minimum(first[pending] + np.arange(_POINTS_AT_ONCE)[:, None], last)
+        outside = ~(band.excess(of_points[:, tried], pending) <= 0)
+        leaves = outside.any(0)
+        first[pending] += np.where(leaves, outside.argmax(0), _POINTS_AT_ONCE)
+        pending = pending[~leaves & (first[pending] <= last)]
+    inside = side * np.maximum(side * x, side * points[np.clip(first - 1, 0, last)])
+    beyond = np.where(first <= last, points[np.minimum(first, last)], np.nan)
+    edges = crossing(lambda x, some: band.excess(band.of_curve(x), some), inside, beyond)
+    return np.where(first <= last, edges, points[-1] if closed else side * math.inf)

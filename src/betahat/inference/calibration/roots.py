@@ -34,8 +34,9 @@ def crossing(excess: Callable[[Floats, Integers], Floats], inside: Floats, outsi
         found[some] = np.where(converged, x, np.where(at_newer <= 0, newer, older))
         x = np.where(is_secant, np.clip(x, np.minimum(older, newer), np.maximum(older, newer)), older / 2 + newer / 2)
         going = ~converged & (np.abs(newer - older) > _OF_SIZE * np.abs(x))
-        some, x, older, newer, at_older, at_newer, short, small = (
-            each[going] for each in (some, x, older, newer, at_older, at_newer, short, small)
+        some = some[going]
+        x, older, newer, at_older, at_newer, short, small = (
+            each[going] for each in (x, older, newer, at_older, at_newer, short, small)
         )
         if not len(some):
             break

@@ -1,5 +1,6 @@
 """Readings, from values, a table or the standards themselves, gathered into samples."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,12 +19,14 @@ from betahat.model.partition import joined_classes
 from betahat.model.rows import Rows, scan_rows
 from betahat.sources.base import Batch, Numbers
 from betahat.sources.columns import aligned, index_of
-from betahat.sources.opening import open_source
+from betahat.sources.levels import as_levels
+from betahat.sources.opening import is_file, open_source, with_text
 from betahat.sources.selection import subset
 from betahat.support.arrays import Array, Codes, Floats, as_floats
 from betahat.support.errors import DataError, UsageError, quoted
 
 _BATCH_ROWS = 2**16
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Samples:
     #: The x that a table gives, as for standards.
     nominal: Floats | None = None
     keys: dict[str, Array] = field(default_factory=dict)
+    #: How their file was read.
+    notes: Sequence[str] = ()
 
     def __getitem__(self, some: Array) -> "Samples":
         return Samples(self.readings[some], self.weights[some], self.scatter[some], self.counts[some], self.weight_at)
@@ -127,7 +132,9 @@ def of_table(curve: Curve, table: Any, by: Sequence[str], given: Any) -> Samples
     optional = possible_columns([given]) if isinstance(given, str) else columns_in(node) if node else []
     labels = [name for name in by if name not in (*response, *optional, curve.name)]
     wanted = list(dict.fromkeys([*response, *by, *optional, curve.name]))
-    source = fit.rows() if table is None else open_source(table, wanted, labels, fitted=fit.origin.fields)
+    source = (
+        fit.rows() if table is None else open_source(with_text(table, labels), wanted, labels, fitted=fit.origin.fields)
+    )
     source.require_local("Calibrating a table")
     if given is not None:
         node = node_among("weights", given, [*source.names, curve.name]) if isinstance(given, str) else None
@@ -149,14 +156,24 @@ def of_table(curve: Curve, table: Any, by: Sequence[str], given: Any) -> Samples
     if given is not None and not isinstance(given, str):
         weights = given_weights(aligned("weights", given, source.index), len(readings))
     codes, keys = _in_first_order(by, parts, len(readings))
+    if is_file(table):
+        keys = {name: _numbers_if_plain(ids) if name in labels else ids for name, ids in keys.items()}
     size = int(codes.max(initial=-1)) + 1
-    samples = _gathered(readings, weights, codes, size, weight_at)
+    notes = () if table is None else [f"Of the samples: {note}" for note in source.notes]
+    samples = replace(_gathered(readings, weights, codes, size, weight_at), keys=keys, notes=notes)
     if not has_nominal or np.isnan(nominal).all():
-        return replace(samples, keys=keys)
+        return samples
     least, most = np.full(size, np.inf), np.full(size, -np.inf)
     np.fmin.at(least, codes, nominal)
     np.fmax.at(most, codes, nominal)
-    return replace(samples, keys=keys, nominal=np.where(least == most, least, np.nan))
+    return replace(samples, nominal=np.where(least == most, least, np.nan))
+
+
+def _numbers_if_plain(ids: Array) -> Array:
+    """A file's ids are read as text, so that 007 is not 7. Whole numbers that lose nothing are restored."""
+    texts = as_levels(ids).tolist()
+    is_plain = all(isinstance(text, str) and _WHOLE.fullmatch(text) for text in texts)
+    return np.array(list(map(int, texts)), np.int64) if is_plain else ids
 
 
 #: Each row's reading, weight and given x; and with `by`, its sample in this batch and those samples.
