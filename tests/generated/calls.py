@@ -9,6 +9,7 @@ import numpy as np
 
 import betahat as bh
 
+from .calibration import calibration_to_compare, draw_standards
 from .case import Factor, Table, Unjudged
 from .comparisons import (
     close,
@@ -20,8 +21,15 @@ from .comparisons import (
     equal,
 )
 from .draw_panel import as_panel
+from .hypotheses import (
+    anova_to_compare,
+    estimate_to_compare,
+    nested_test_to_compare,
+    smaller_case,
+    term_test_to_compare,
+)
 from .margins import margins_to_compare
-from .oracle_design import Design
+from .oracle_design import Design, idle_references
 from .oracle_fit import Expected, usable_rows, without_singletons
 from .oracle_many import decays, groups, windows
 from .sources import split
@@ -78,9 +86,37 @@ def intervals_with_absorbed_factors(ask):
     compare_predictions(partial(ask.predict, ask.fit(vcov=ask.vcov()), new), want, new, intervals=True)
 
 
-def margins(ask):
-    compare = margins_to_compare(ask.rng, expect_alone(ask))
+def question(to_compare, ask):
+    compare = to_compare(ask.rng, expect_alone(ask))
     compare(ask.fit(vcov=ask.vcov()))
+
+
+def nested_models(ask):
+    case, smaller = ask.case, smaller_case(ask.rng, ask.case)
+    if idle_references(smaller.formula):
+        raise Unjudged("a reference is idle")
+    compare = nested_test_to_compare(expect_alone(ask, smaller), expect_alone(ask))
+    big, ask.case = ask.fit(vcov=ask.vcov()), smaller
+    small, ask.case = ask.fit(vcov=ask.vcov()), case
+    compare(bh.compare(small, big))
+
+
+def model_matrix(ask):
+    want = expect_alone(ask)
+    new, fit = with_known_levels(ask.case.new, want), ask.fit(vcov=ask.vcov())
+    table = fit.model_matrix()
+    equal("names", list(table.columns), want.names)
+    fitted = np.where(np.isnan(want.fitted())[:, None], np.nan, want.design.matrix(ask.case.table)[1])
+    close("model_matrix", table.to_numpy(), fitted, 1)
+    if not ask.case.formula.absorbed and "offset" not in ask.case.options:
+        close("model_matrix(new)", fit.model_matrix(ask.data(new)).to_numpy(), want.design.matrix(new)[1], 1)
+
+
+def calibration(ask):
+    standards = draw_standards(ask.rng, ask.case)
+    compare = calibration_to_compare(ask.rng, standards, expect_alone(ask, standards.case, response=standards.response))
+    ask.case = standards.case
+    compare(ask.fit(table=standards.table, vcov=ask.vcov(), weights=standards.weights), ask.data)
 
 
 def known_errors(ask):
@@ -257,11 +293,24 @@ ANY_MODEL = {"absorbed": 0.55, "learned state": 1, "vcov": 1, "options as arrays
 # The small chances are of features that these calls refuse.
 POOLED = {"absorbed": 0.03, "learned state": 0.1, "vcov": 0.04, "options as arrays": 0.15}
 GROUPS = {"by": 1, "absorbed": 0.3, "learned state": 0.1, "vcov": 1}
+NO_ROWS_BY_NAME = ("arrays", "iterator")
+
+
+def asking(to_compare, share, chances=ANY_MODEL):
+    return Call(partial(question, to_compare), share, chances, NO_ROWS_BY_NAME)
+
 
 CALLS = {
     "single": Call(single, 8, ANY_MODEL | {"idle reference": 1}),
     "absorbed intervals": Call(intervals_with_absorbed_factors, 1, ANY_MODEL | {"absorbed": 1}, not_from=("arrays",)),
-    "margins": Call(margins, 3, ANY_MODEL, not_from=("arrays", "iterator")),
+    "margins": asking(partial(margins_to_compare, of_absorbed=False), 3),
+    "absorbed margins": asking(partial(margins_to_compare, of_absorbed=True), 3, ANY_MODEL | {"absorbed": 1}),
+    "term test": asking(term_test_to_compare, 1),
+    "estimate": asking(estimate_to_compare, 1),
+    "anova": asking(anova_to_compare, 2),
+    "compare": Call(nested_models, 1.5, ANY_MODEL, not_from=NO_ROWS_BY_NAME),
+    "model_matrix": Call(model_matrix, 1, ANY_MODEL, not_from=NO_ROWS_BY_NAME),
+    "calibration": Call(calibration, 1.5, {"vcov": 1}, not_from=NO_ROWS_BY_NAME),
     "sigma": Call(known_errors, 3, {"absorbed": 0.4, "learned state": 1}, not_from=("arrays",)),
     "with_vcov": Call(with_vcov, 2, ANY_MODEL, not_from=("iterator",)),
     "saved": Call(saved, 3, ANY_MODEL),
