@@ -24,6 +24,9 @@ DIALECTS = {
 MOST_CELLS = 8 * 10**6
 #: An event study has a column for each period.
 MOST_EVENT_PERIODS = 20
+#: SciPy's studentized range takes milliseconds for each pair of levels.
+MOST_COMPARED = 10
+MOST_SAMPLES = 100_000
 
 
 @dataclass
@@ -39,7 +42,7 @@ class Job:
     units: int = 0
     #: The rows of a window or a half-life, the number of responses, or the periods of a panel.
     count: int = 1
-    #: Any of: log, product, weights, where, missing, sorted, periods, events, halflife.
+    #: Any of: log, product, weights, where, missing, sorted, periods, events, halflife, sigma, quadratic.
     features: list = field(default_factory=list)
 
     def __str__(self):
@@ -57,7 +60,7 @@ class Job:
 
     @property
     def formula(self):
-        extra = {"log": "log(w)", "product": "x0:w"}
+        extra = {"log": "log(w)", "product": "x0:w", "quadratic": "x0^2"}
         terms = [*self.numbers, *(["f"] if self.levels else []), *(extra[k] for k in extra if k in self.features)]
         terms += ["lag(x0, [1, 2])"] if self.call == "lags" else []
         terms += ["i(t, x0, ref=0)"] if "events" in self.features else []
@@ -106,6 +109,14 @@ def varied(job, rng):
         job.features.append("halflife")
     elif job.call == "slopes" and job.levels:
         job.call = "means"
+    elif job.call == "slopes":
+        job.call, job.levels = "pairwise", rng.randint(3, MOST_COMPARED)
+    elif job.call == "predict":
+        # The rows are samples, each with one reading.
+        curve = ["quadratic"] if rng.random() < 0.5 else []
+        return Job("calibrate", job.source, min(job.rows, MOST_SAMPLES), 1, dialect=job.dialect, features=curve)
+    elif job.call == "fit" and job.vcov == "iid" and "weights" not in job.features:
+        job.features.append("sigma")
     elif job.call == "absorbed" and job.count <= MOST_EVENT_PERIODS:
         job.features.append("events")
     elif job.call == "absorbed":
@@ -113,8 +124,16 @@ def varied(job, rng):
     return job
 
 
+def draw_standards(job):
+    x = np.linspace(1, 10, 30)
+    curve = 3 * x - x**2 / 12 if "quadratic" in job.features else 2 * x
+    return {"x0": x, "y0": curve + np.random.default_rng(0).normal(0, 0.1, len(x))}
+
+
 def draw_table(job, seed):
     rng, rows = np.random.default_rng(seed), job.rows
+    if job.call == "calibrate":
+        return pl.DataFrame({"y0": rng.uniform(4, 19, rows).round(5)})
     table = {name: rng.standard_normal(rows).round(5) for name in job.numbers}
     signal = sum(table.values())
     table["w"] = rng.uniform(0.5, 2, rows).round(3)

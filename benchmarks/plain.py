@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import polars as pl
-from scipy import signal, sparse
+from scipy import optimize, signal, sparse, stats
 
 LAGS = 4
 
@@ -79,7 +79,16 @@ def weighted(job, columns, X, y):
     return X * roots[:, None], (y.T * roots).T
 
 
+def known_errors(job, columns):
+    X, y = matrix_of(job, columns) / columns["w"][:, None], columns["y0"] / columns["w"]
+    inverse = np.linalg.inv(X.T @ X)
+    coef = inverse @ (X.T @ y)
+    return coef, np.sqrt(inverse.diagonal()), np.sum((y - X @ coef) ** 2)
+
+
 def single(job, columns):
+    if "sigma" in job.features:
+        return known_errors(job, columns)
     y = columns["y0"] if job.call != "responses" else np.array([columns[name] for name in job.responses]).T
     coef, se = fit(*weighted(job, columns, matrix_of(job, columns), y), job.vcov, columns.get("unit"))
     return coef.T, se.T
@@ -148,9 +157,40 @@ def level_means(job, columns, coef, cov):
     return X @ coef, np.sqrt(np.einsum("ij,ij->i", X @ cov, X))
 
 
+def level_differences(job, columns, coef, cov):
+    """With Tukey's p-values and margins."""
+    first, second = np.triu_indices(job.levels, 1)
+    effects = np.eye(len(coef))[job.width : job.width + job.levels]
+    effects[0] = 0
+    L = effects[first] - effects[second]
+    estimate, se = L @ coef, np.sqrt(np.einsum("ij,ij->i", L @ cov, L))
+    ranges = stats.studentized_range(job.levels, len(columns["w"]) - len(coef))
+    return estimate, se, ranges.sf(np.abs(estimate / se) * np.sqrt(2)), ranges.ppf(0.95) / np.sqrt(2) * se
+
+
+def calibrated(job, standards, readings):
+    """x, its error, and the roots of the prediction band: by formula for a line, and else by the secant method."""
+    X = np.vander(standards["x0"], 3 if "quadratic" in job.features else 2, increasing=True)
+    inverse, df = np.linalg.inv(X.T @ X), len(X) - X.shape[1]
+    coef = inverse @ (X.T @ standards["y0"])
+    curve, t = np.polynomial.Polynomial(coef), stats.t.ppf(0.975, df)
+    sigma2 = np.sum((standards["y0"] - X @ coef) ** 2) / df
+    leverage = [np.flipud(inverse).trace(k) for k in range(1 - len(coef), len(coef))]
+    variance = sigma2 * (1 + np.polynomial.Polynomial(leverage))
+    x = (readings - coef[0]) / coef[1]
+    if len(coef) == 2:
+        v0, v1, v2 = t**2 * variance.coef
+        a, b, c = coef[1] ** 2 - v2, -2 * coef[1] ** 2 * x - v1, (coef[1] * x) ** 2 - v0
+        root = np.sqrt(b * b - 4 * a * c)
+        return x, np.sqrt(variance(x)) / abs(coef[1]), (-b - root) / (2 * a), (root - b) / (2 * a)
+    x = optimize.newton(lambda x: curve(x) - readings, x)
+    ends = [optimize.newton(lambda x, s=s: curve(x) - readings + s * np.sqrt(variance(x)), x) for s in (t, -t)]
+    return x, np.sqrt(variance(x)) / np.abs(curve.deriv()(x)), *ends
+
+
 def plain_way(job, data):
     columns = columns_of(job, data)
-    if answer := {"slopes": slope, "means": level_means}.get(job.call):
+    if answer := {"slopes": slope, "means": level_means, "pairwise": level_differences}.get(job.call):
         X, y = matrix_of(job, columns), columns["y0"]
         inverse = np.linalg.inv(X.T @ X)
         coef = inverse @ (X.T @ y)

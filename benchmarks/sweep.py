@@ -7,9 +7,9 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from drawn import as_source, draw_job, draw_table
+from drawn import as_source, draw_job, draw_standards, draw_table
 from harness import shown
-from plain import LAGS, columns_of, matrix_of, plain_way
+from plain import LAGS, calibrated, columns_of, matrix_of, plain_way
 
 import betahat as bh
 from betahat.sources.files.kept import forget_all
@@ -19,10 +19,15 @@ HEADER = "| seed | job | betahat | the plain way | ratio |\n| --- | --- | --- | 
 NOTICEABLE = 0.02
 
 
+def columns(table, *names):
+    return [np.asarray(table[name]) for name in names]
+
+
 def our_way(job, data):
     vcov = {"CR1": bh.Cluster("unit"), "HAC": bh.HAC(LAGS), "DK": bh.DriscollKraay(LAGS, "t")}.get(job.vcov, job.vcov)
     options = {"vcov": vcov, "weights": "w" if "weights" in job.features else None}
     options |= {"where": "w > 0.7"} if "where" in job.features else {}
+    options |= {"sigma": "w"} if "sigma" in job.features else {}
     options |= {"time": "t", "panel": "unit"} if job.call == "lags" else {}
     if job.call == "groups":
         fit = bh.ols_by(job.formula, data, "unit", **options)
@@ -36,12 +41,20 @@ def our_way(job, data):
         table = fit.slopes("x0")
         return np.asarray(table["estimate"])[0], np.asarray(table["se"])[0]
     if job.call == "means":
-        table = fit.means("f")
-        return np.asarray(table["estimate"]), np.asarray(table["se"])
-    return fit.coef, fit.se
+        return columns(fit.means("f"), "estimate", "se")
+    if job.call == "pairwise":
+        estimate, se, p, high = columns(fit.pairwise("f"), "estimate", "se", "p", "high")
+        return estimate, se, p, high - estimate
+    return (fit.coef, fit.se, fit.chi2) if "sigma" in job.features else (fit.coef, fit.se)
 
 
 def both_ways(job, data, read):
+    if job.call == "calibrate":
+        standards = draw_standards(job)
+        return (
+            lambda: columns(bh.ols(job.formula, standards).calibrate(data), "x", "se", "low", "high"),
+            lambda: calibrated(job, standards, np.asarray(read()["y0"])),
+        )
     if job.call != "predict":
         return lambda: our_way(job, data), lambda: plain_way(job, read())
     fit = bh.ols(job.formula, data)
@@ -66,7 +79,7 @@ def measure(seed):
         time.sleep(0.1)  # Let the previous job's BLAS threads stop spinning.
         (ours, got), (plain, expected) = map(least_time, ways)
     # The plain way keeps few digits in windows, and only counts the df of absorbed factors roughly.
-    for own, other, rtol in zip(got, expected, (1e-5, 1e-3), strict=False):
+    for own, other, rtol in zip(got, expected, (1e-5, 1e-3, 1e-4, 1e-4), strict=False):
         np.testing.assert_allclose(own, other, rtol, rtol * np.abs(other).max(), err_msg=f"seed {seed}, {job}")
     return plain / ours, seed, job, ours, plain
 
