@@ -101,6 +101,15 @@ FEATURES = {
     "`slopes`, `means` over the data": after(
         lambda fit: (fit.slopes("x", by="k")["se"], fit.means("g", over="data")["se"]), "y ~ g * x + x^2"
     ),
+    "`estimate` of nonlinear functions, `test` of whole terms": after(
+        lambda fit: (fit.estimate("x / Intercept").se, fit.test("g").p), "y ~ x + g"
+    ),
+    "`calibrate` on a curve or of a table, `detection_limits`": after(
+        lambda fit: (fit.calibrate({"y": [1.0, 1.1]})["x"], fit.detection_limits().lod), "y ~ exp(x / 9)"
+    ),
+    "`means`, `pairwise` of an absorbed column": after(
+        lambda fit: (fit.means("g")["se"], fit.pairwise("g")["p"]), "y ~ x | g"
+    ),
     "`model_matrix`, `predict` of the fitted rows": after(
         lambda fit: (fit.model_matrix(), fit.predict(interval="confidence"))
     ),

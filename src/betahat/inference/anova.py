@@ -32,6 +32,7 @@ _TYPES = {
 }
 
 
+@np.errstate(over="ignore")
 def anova_parts(fit: Estimates, type: int = 2) -> tuple[dict[str, Any], Caption]:
     """The columns, with a last row for the residuals; and what a reader must know."""
     require_choice("type", type, tuple(_TYPES))
