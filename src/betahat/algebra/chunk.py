@@ -85,8 +85,8 @@ class Chunk:
                     self.keep[rows] = False
         self.codes, self.levels, self.unseen = codes, tuple(levels), unseen
 
-    def moments(self, *, lead: int | None = None, shift: bool = True) -> Moments:
-        """With `lead`, columns from that one on are not multiplied by each other."""
+    def moments(self, *, lead: int | None = None, shift: bool = True, folded: bool = False) -> Moments:
+        """With `lead`, columns from that one on are not multiplied by each other, and may be `folded` into one."""
         first = self.layout.blocks[0]
         if first.factors == (GROUP,) and len(self.layout.blocks) == 1:
             cells, count = self.codes[GROUP], len(self.levels[GROUP].values)
@@ -98,7 +98,7 @@ class Chunk:
                     moments = ordered.moments(shift=shift)
                     self.keep[order] = ordered.keep
                     return moments
-        return self._summed(0 if first.factors else lead, shift)
+        return self._summed(0 if first.factors else lead, shift, folded=folded)
 
     def _taken(self, rows: Integers) -> "Chunk":
         def taken(column: Feed) -> Feed:
@@ -108,7 +108,7 @@ class Chunk:
         weights, codes = self.weights and taken(self.weights), [each[rows] for each in self.codes]
         return Chunk(self.layout, list(map(taken, self.columns)), self.keep[rows], weights, codes, self.levels)
 
-    def _summed(self, lead: int | None, shift: bool, runs: Integers | None = None) -> Moments:
+    def _summed(self, lead: int | None, shift: bool, runs: Integers | None = None, *, folded: bool = False) -> Moments:
         """With `runs`, these are the groups; see `gram.add_moments`."""
         side, length = len(self.layout.blocks[0].columns), len(self.keep)
         inputs = self.columns if self.weights is None else [*self.columns, self.weights]
@@ -118,15 +118,27 @@ class Chunk:
         rows = tile.tile_rows(length, len(records))
         if side > _WIDE and lead is None:
             refuse_beyond_memory(_COPIES * side * side, side - 1)
-        dense = np.zeros((2, side, side) if runs is None else (2, len(self.levels[GROUP].values), side, side))
         lead, spans = side if lead is None else lead, _ONE_RUN if runs is None else runs
+        line = lead + 1 if folded else side
+        dense = np.zeros((2, side, line) if runs is None else (2, len(self.levels[GROUP].values), side, line))
         rescaled = False
         while True:
             sums = self._cell_sums() if self.codes and runs is None else ()
-            workspace = np.zeros(gram.workspace_size(len(records), rows, weighted))
+            workspace = np.zeros(gram.workspace_size(len(records), rows, weighted, lead))
             jobs = np.array([field for each, _ in sums for field in each.jobs], np.int64) if sums else _NO_JOBS
             used = gram.add_moments(
-                descriptors, records, self.keep, spans, jobs, workspace, dense.ravel(), rows, lead, weighted, shift
+                descriptors,
+                records,
+                self.keep,
+                spans,
+                jobs,
+                workspace,
+                dense.ravel(),
+                rows,
+                lead,
+                line,
+                weighted,
+                shift,
             )
             if used >= 0:
                 break
@@ -177,20 +189,29 @@ class Chunk:
         """Combinations of the raw columns, unshifted and in working units: halves × combinations × rows.
 
         `coefficients` is 2 × combinations × raw columns. A row that is not kept gives NaN.
+        Where the responses are folded into one raw column, that is the k-th response in the k-th combination.
         """
         starts = self.layout.starts([len(levels.values) for levels in self.levels])
         parts: list[Part] = []
-        spans, first = list(zip(self.layout.blocks, pairwise(starts), strict=True)), self.layout.blocks[0]
+        first, columns = self.layout.blocks[0], self.columns
         leading = 0 if first.factors or first.bundle else len(first.columns)
+        scales = np.ldexp(1.0, -scaling.columns) if scaling else None
+        if folded_away := starts[-1] - coefficients.shape[2]:
+            starts, leading = [0, *(start - folded_away for start in starts[1:])], leading - folded_away
+            if coefficients[0, :, leading - 1].any():
+                leading -= 1
+                parts.append((leading, None, leading, 1))
+            else:
+                columns, scales = _first_columns(columns, leading - 1), None if scales is None else scales[:leading]
+        spans = list(zip(self.layout.blocks, pairwise(starts), strict=True))
         for block, (start, stop) in spans[1:] if leading else spans:
             cells = self._cells_if_any(block.factors)
             for k, column in enumerate(() if block.bundle else block.columns):
                 # A column that no combination uses is skipped, where finding that out is the cheaper.
                 used = coefficients[0, :, start + k : stop : len(block.columns)]
                 if cells is None or used.size > len(self.keep) or used.any():
-                    parts.append((column, cells, start + k, len(block.columns)))
-        scales = np.ldexp(1.0, -scaling.columns) if scaling else None
-        unbundled = partial(combined, self.columns, self.keep, parts, coefficients, leading=leading, scales=scales)
+                    parts.append((column, cells, start + k, 0 if cells is None else len(block.columns)))
+        unbundled = partial(combined, columns, self.keep, parts, coefficients, leading=leading, scales=scales)
         if not self.layout.bundled:
             return unbundled(halves=halves)
         others = Doubles(*unbundled(halves=2))
@@ -199,6 +220,16 @@ class Chunk:
         rows = self._bundle_rows(number, bundle, self._numbers(block.columns, scaling))
         total = others + rows.combine(own, self._cells_if_any(block.factors))
         return np.array([total.hi, total.lo][:halves])
+
+
+def _first_columns(columns: Sequence[Feed], count: int) -> list[Feed]:
+    first: list[Feed] = []
+    for values, low, noise in columns:
+        if count <= 0:
+            break
+        first.append((values if values.ndim == 1 else values[:, :count], low, noise))
+        count -= math.prod(values.shape[1:])
+    return first
 
 
 def _widened(column: Feed) -> Doubles:

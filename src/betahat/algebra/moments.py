@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from betahat.algebra.bundle import Bundle, BundleColumns
+from betahat.algebra.folded import diagonal_at, unfolded, unfolded_columns
 from betahat.algebra.scaling import Scaling
 from betahat.kernels.double import Doubles
 from betahat.support.arrays import Array, Floats, Integers
@@ -184,7 +185,7 @@ class Moments:
     """Sums of w·z[i]·z[j], where z[j] = x[j] - shift[j], all in the working units of `scaling`."""
 
     layout: Layout
-    #: Each has an axis for each of its factors, then one for each block's columns.
+    #: Each has an axis for each of its factors, then one for each block's columns. The first may be folded.
     tables: dict[Pair, Doubles]
     levels: tuple[Levels, ...]
     shift: Floats
@@ -199,8 +200,20 @@ class Moments:
     def sizes(self) -> list[int]:
         return [len(levels.values) for levels in self.levels]
 
+    @property
+    def folded_away(self) -> int:
+        """How many columns fewer than rows the first table has."""
+        side, line = self.tables[0, 0].shape[-2:]
+        return side - line
+
+    def squares(self, columns: Any) -> Doubles:
+        """Of these numeric columns."""
+        return diagonal_at(self.tables[0, 0], columns)
+
     def _columns(self, pair: Pair) -> list[Any]:
         """For each of a table's last two axes, the numeric columns along it."""
+        if pair == (0, 0) and self.folded_away:
+            return [np.arange(len(self.shift)), unfolded_columns(*self.tables[pair].shape)]
         blocks = (self.layout.blocks[k] for k in pair)
         return [
             list(block.columns) if block.bundle is None else block.bundle.on(self.sizes).numeric for block in blocks
@@ -235,8 +248,12 @@ class Moments:
             left_ones, right_ones = self._constants(pair)
             # Each group may have its own shift.
             step = change[(..., *[None] * (len(table.shape) - len(change.shape) - 1), slice(None))]
-            table = table + step[..., left, None] * table[..., left_ones, :]
-            tables[pair] = table + step[..., None, right] * table[..., right_ones]
+            if pair == (0, 0) and self.folded_away:
+                sums, right_step = table[right, 0], step[right]
+            else:
+                sums, right_step = table[..., left_ones, :], step[..., None, right]
+            table = table + step[..., left, None] * sums
+            tables[pair] = table + right_step * table[..., right_ones]
         return replace(self, tables=tables, shift=shift)
 
     def on_levels(self, levels: tuple[Levels, ...]) -> "Moments":
@@ -290,10 +307,14 @@ class Moments:
 
     def of_response(self, layout: Layout, k: int) -> "Moments":
         """As if the k-th response were the only one, which gives this layout."""
-        terms = len(layout.blocks[0].columns) - 1
-        columns = [*range(terms), terms + k]
+        return self.of_responses(layout, [k])
+
+    def of_responses(self, layout: Layout, responses: Sequence[int]) -> "Moments":
+        """The same for several, which are not folded."""
+        terms = len(layout.blocks[0].columns) - len(responses)
+        columns = [*range(terms), *(terms + k for k in responses)]
         tables = {(a, b): table if a else table[..., columns, :] for (a, b), table in self.tables.items()}
-        tables[0, 0] = tables[0, 0][..., columns]
+        tables[0, 0] = tables[0, 0].map(unfolded) if self.folded_away else tables[0, 0][..., columns]
         removed = None if self.removed is None else self.removed[..., columns]
         shift, noise = self.shift[..., columns], self.noise[columns]
         return Moments(layout, tables, self.levels, shift, self.scaling.picked(columns), noise, self.tally, removed)
@@ -321,7 +342,7 @@ class Moments:
         return a.shifted(shift).on_levels(levels), b.shifted(shift).on_levels(levels)
 
     def _blank(self) -> Array:
-        squares = np.diagonal(self.tables[0, 0].hi, axis1=-2, axis2=-1).reshape(-1, len(self.shift))
+        squares = self.squares(np.arange(len(self.shift))).hi.reshape(-1, len(self.shift))
         return np.asarray(~squares.any(0) & (self.shift == 0))
 
     def by_cell(self) -> Doubles:
@@ -343,10 +364,12 @@ class Moments:
     def raw(self, without: int | None = None) -> Doubles:
         """The cross-products of the raw columns. If block 0 has a factor, one matrix for each of its levels.
 
-        `without` is a block whose rows are left out.
+        `without` is a block whose rows are left out. The result is folded if the first table is.
         """
         if len(self.layout.blocks) == 1:
             return self.tables[0, 0]
+        if self.folded_away:
+            return self._folded_raw()
         sizes = [*self.sizes, 1]
         starts = self.layout.starts(sizes)
         skipped = 0 if without is None else starts[without + 1] - starts[without]
@@ -354,15 +377,32 @@ class Moments:
         refuse_beyond_memory(6 * (starts[-1] - skipped) * starts[-1], starts[-1])
         raw = Doubles.zeros(*self.tables[0, 0].shape[:-2], starts[-1] - skipped, starts[-1])
         for pair, table in self.tables.items():
-            axes = [factor for factor in self.layout.axes[pair] if factor != GROUP]
-            cells = dict(zip(axes, np.indices([sizes[factor] for factor in axes], sparse=True), strict=True))
-            left, right = (starts[k] + _positions(self.layout.blocks[k], cells, sizes) for k in pair)
-            left, right = left[..., :, None], right[..., None, :]
+            left, right = self._raw_places(pair, sizes, starts)
             for block, rows, columns in (pair[0], left, right), (pair[1], right, left):
                 if without is None or block < without:
                     raw[..., rows, columns] = table
                 elif block > without:
                     raw[..., rows - skipped, columns] = table
+        return raw
+
+    def _raw_places(self, pair: Pair, sizes: Sequence[int], starts: Sequence[int]) -> tuple[Array, Array]:
+        """The two raw columns of each entry of a table."""
+        axes = [factor for factor in self.layout.axes[pair] if factor != GROUP]
+        cells = dict(zip(axes, np.indices([sizes[factor] for factor in axes], sparse=True), strict=True))
+        left, right = (starts[k] + _positions(self.layout.blocks[k], cells, sizes) for k in pair)
+        return left[..., :, None], right[..., None, :]
+
+    def _folded_raw(self) -> Doubles:
+        starts, (side, line) = self.layout.starts(self.sizes), self.tables[0, 0].shape
+        raw = Doubles.zeros(starts[-1], starts[-1] - self.folded_away)
+        raw[:side, :line] = self.tables[0, 0]
+        for pair in list(self.layout.axes)[1:]:
+            table, (left, right) = self.tables[pair], self._raw_places(pair, self.sizes, starts)
+            raw[left, right - self.folded_away] = table
+            if pair[0]:
+                raw[right, left - self.folded_away] = table
+            else:
+                raw[right, left[..., :line, :]] = table[..., :line, :]
         return raw
 
 

@@ -14,7 +14,8 @@ from betahat.algebra.moments import Moments
 from betahat.algebra.scaling import Scaling
 from betahat.kernels import eliminate as kernel
 from betahat.kernels import wide_elimination
-from betahat.kernels.double import Doubles
+from betahat.kernels.double import Doubles, stacked
+from betahat.kernels.folded_elimination import eliminate_folded
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.lazy import lazy
 from betahat.support.memory import refuse_beyond_memory
@@ -25,12 +26,14 @@ _MOST_DIGITS = 15.0
 ARITHMETIC = 2.0**-100
 #: From this many columns on, one fit is solved panel by panel.
 _WIDE = 192
+#: A folded system is solved at least this many responses at a time.
+_TURN = 16
 _NO_KINSHIP, _NOT_GIVEN = np.zeros(0, np.int64), np.zeros((0, 0))
 
 
 @dataclass(slots=True)
 class System:
-    """The cross-products of X's columns, then of the responses; see `eliminate` for the other fields."""
+    """The cross-products of X's columns, then of the responses, perhaps folded. See `eliminate` for the rest."""
 
     gram: Doubles
     terms: int
@@ -91,8 +94,32 @@ def _solve_wide(system: System, kinship: Integers, responses_only: bool, threads
     return Solution(rows, report[: kernel.REPORTED], terms, system.scaling, report[kernel.INPUT_NOISE])
 
 
+def _solve_folded(system: System, kinship: Integers) -> "Solution":
+    terms, length, pairs = system.terms, system.gram.shape[0], system.anchors.reshape(-1, 2)
+    # Each turn factorises X again, which costs no more than as many responses do.
+    side = min(terms + max(terms, _TURN), length)
+    rows, report = np.zeros((2, *system.gram.shape)), np.empty((kernel.INPUT_NOISE + 1, length))
+    eliminate_folded(
+        stacked(system.gram),
+        np.ascontiguousarray(system.shift),
+        np.zeros(length) if system.sizes is None else system.sizes,
+        float(system.totals),
+        np.ascontiguousarray(system.noise),
+        pairs[pairs[:, 0] < side].ravel(),
+        kinship,
+        side,
+        np.empty((side, 3)),
+        np.zeros(kernel.workspace_size(side, 1)),
+        rows,
+        report,
+    )
+    return Solution(Doubles(*rows), report[: kernel.REPORTED], terms, system.scaling, report[kernel.INPUT_NOISE])
+
+
 def _solve(system: System, kinship: Integers, responses_only: bool, threads: int | None) -> "Solution":
     highs, lows = system.gram.hi, system.gram.lo
+    if highs.shape[-1] < highs.shape[-2]:
+        return _solve_folded(system, kinship)
     if system.terms >= _WIDE and highs.ndim == 2:
         return _solve_wide(system, kinship, responses_only, threads)
     batch, side = highs.ndim == 3, highs.shape[-1]
@@ -128,7 +155,10 @@ def _solve(system: System, kinship: Integers, responses_only: bool, threads: int
 
 @dataclass
 class Solution:
-    """M and what the solver reported. Unless it says otherwise, a member is about the last response."""
+    """M and what the solver reported. Unless it says otherwise, a member is about the last response.
+
+    M is folded if the system was.
+    """
 
     rows: Doubles
     report: Floats
@@ -263,9 +293,9 @@ class Solution:
             return both
 
         last_rows = self.rows[..., terms - side :, :]
-        rows = last_rows.map(
-            lambda half: joined(half[..., :terms], half[..., terms:].diagonal(0, -2, -1)).reshape(-1, 1, terms + 1)
-        )
+        if last_rows.shape[-1] > terms + 1:
+            last_rows = last_rows.map(lambda half: joined(half[..., :terms], half[..., terms:].diagonal(0, -2, -1)))
+        rows = last_rows.map(lambda half: half.reshape(-1, 1, terms + 1))
         report = joined(self.report[..., None, :terms], self.report[..., terms:]).reshape(
             len(self.report), -1, terms + 1
         )

@@ -78,7 +78,7 @@ class Heteroskedastic(Estimator):
         alone = np.flatnonzero(hat == 1)
         factor[(hat == 1) | ~rows.used] = 0.0
         with np.errstate(over="ignore", invalid="ignore"):
-            matrices = in_batch(rows, np.square(rows.pearsons) * factor)
+            matrices = in_batch(rows, np.square(rows.pearsons), factor)
         groups = np.zeros(len(alone), np.int32) if rows.groups is None else rows.groups[alone]
         alone, groups = alone[stack.residual_df[groups] > 0], groups[stack.residual_df[groups] > 0]
         order = np.argsort(groups, kind="stable")

@@ -29,20 +29,24 @@ def _pairs(count: int) -> list[Integers]:
     return np.array_split(pairs, len(pairs) // _PAIRS + 1)
 
 
-def in_batch(rows: Rows[Stack], factors: Floats) -> Floats:
-    """groups × sets × coordinates × coordinates, from factors that are sets × rows and not negative."""
-    basis, counted = rows.basis, rows.counted(factors)
+def in_batch(rows: Rows[Stack], factors: Floats, common: Floats | None = None) -> Floats:
+    """groups × sets × coordinates × coordinates, from factors that are sets × rows, times any `common` to the sets.
+
+    None may be negative.
+    """
+    basis, common = rows.basis, rows.freq if common is None else rows.counted(common)
     if len(factors) <= _FEW:
         # BLAS forms only one triangle of an array's product with itself.
-        scaled = (basis * roots for roots in np.sqrt(counted))
+        scaled = (basis * roots for roots in np.sqrt(factors if common is None else factors * common))
         return np.stack([rows.products(each, each) for each in scaled], 1)
     sums = np.empty((rows.model.group_count, len(factors), len(basis), len(basis)))
+    scaled_basis = basis if common is None else basis * common
     for some in _pairs(len(basis)):
         products = np.empty((len(some), rows.batch.length))
         for product, (i, j) in zip(products, some.tolist(), strict=True):
-            np.multiply(basis[i], basis[j], out=product)
+            np.multiply(scaled_basis[i], basis[j], out=product)
         first, second = some.T
-        sums[..., first, second] = sums[..., second, first] = rows.products(counted, products)
+        sums[..., first, second] = sums[..., second, first] = rows.products(factors, products)
     return sums
 
 

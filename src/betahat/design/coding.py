@@ -188,7 +188,7 @@ class Coding:
             moments = moments.shifted(moments.shift * (self._may_shift & shifted))
         gram = moments.raw()
         if not self._mixing.changes_nothing:
-            gram = self.of_raw(gram)
+            gram = (self._folded_mixing if moments.folded_away else self._mixing).of(gram, sums=self._is_bundled)
             gram = self.of_raw(gram, -2)
         return self._system(moments, gram)
 
@@ -200,12 +200,12 @@ class Coding:
         system = System(gram, self.width, shift, self._anchors, noise, totals, scaling, lambda: self.kinship)
         if moments.layout.bundled:
             # The sums of a first level are those of the whole column less the other levels'.
-            system.sizes = np.sqrt(np.abs(np.diagonal(moments.tables[0, 0].hi, axis1=-2, axis2=-1)))[..., self.numeric]
+            system.sizes = np.sqrt(np.abs(moments.squares(self.numeric).hi))
         return system
 
     def bordered(self, moments: Moments) -> Bordered | None:
         """The same for one fit, if most of the columns are the dummies of one term."""
-        if self.width <= FEW_LEVELS:
+        if self.width <= FEW_LEVELS or moments.folded_away:
             return None
         coded = max(self.terms, key=lambda each: len(each.numeric))
         count, layout = len(coded.numeric), moments.layout
@@ -226,9 +226,18 @@ class Coding:
         kinship = kinship_of(self.design, self.terms)
         return None if kinship is None else frozen(kinship)
 
+    @property
+    def _is_bundled(self) -> bool:
+        return self.design.layout.bundled is not None
+
+    @lazy
+    def _folded_mixing(self) -> Mixing:
+        later_responses = slice(len(self.design.products) + 2, self._starts[1])
+        return self._mixing.without(slice(self.width + 1, len(self.numeric)), later_responses)
+
     def of_raw(self, raw: Doubles, axis: int = -1) -> Doubles:
         """From the raw columns to the model's and the responses, along an axis."""
-        return self._mixing.of(raw, axis, sums=bool(self.design.layout.bundled))
+        return self._mixing.of(raw, axis, sums=self._is_bundled)
 
     def ignored_references(self) -> list[tuple[CodedTerm, Node]]:
         """The terms that keep a column for every level of a factor, although it names a reference."""
@@ -264,7 +273,10 @@ class Coding:
 
     def on_raw(self, combinations: Doubles) -> Floats:
         """Rows over the model's columns and the responses, as the coefficients that `Chunk.combine` takes."""
-        return stacked(combinations if self._mixing.changes_nothing else self._mixing.back(combinations))
+        if self._mixing.changes_nothing:
+            return stacked(combinations)
+        is_folded = combinations.shape[-1] < len(self.numeric)
+        return stacked((self._folded_mixing if is_folded else self._mixing).back(combinations))
 
     @lazy
     def names(self) -> tuple[str, ...]:

@@ -18,11 +18,11 @@ NOT_CHOSEN = ("where= false", "where= unknown")
 
 
 def batch_moments(design: Design, batch: Batch, lead: int | None = None) -> Moments:
-    """The moments of one batch, with every row accounted for."""
+    """The moments of one batch, with every row accounted for. The columns from `lead` on are folded."""
     chunk = design.chunk(batch)
     if chunk.levels:
         design.refuse_too_wide(chunk.levels)
-    return tallied(design, batch, chunk, chunk.moments(lead=lead))
+    return tallied(design, batch, chunk, chunk.moments(lead=lead, folded=lead is not None))
 
 
 def tallied(design: Design, batch: Batch, chunk: Chunk, moments: Moments) -> Moments:

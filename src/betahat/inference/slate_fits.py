@@ -21,11 +21,12 @@ from betahat.model.model import Model, fit_model, refined, solved
 from betahat.model.notes import announce
 from betahat.model.slate import Slate
 from betahat.model.slates import fit_slates
+from betahat.model.stack import Stack
 from betahat.model.staggered import Staggered
 from betahat.sources.base import Source
 from betahat.sources.columns import reader
 from betahat.sources.levels import objects
-from betahat.support.arrays import Array, Integers, Mask
+from betahat.support.arrays import Array, Floats, Integers, Mask
 from betahat.support.errors import DataError, NothingToFitError, UnknownKeyError, quoted, suggestion
 from betahat.support.lazy import lazy
 from betahat.support.threads import ordered_map, together
@@ -117,7 +118,7 @@ class SlateFits(ManyEstimates):
                 arrays.withhold(reason, marked)
         arrays.remarks = tuple({note: count for slate in self._whole for note in slate.absorber.notes()}.items())
         if not isinstance(self.spec, Classical):
-            _add_robust_errors(arrays, self._whole, self._covariances, positions)
+            _add_robust_errors(arrays, self._whole, self._covariances, positions, threads)
         return arrays
 
     @property
@@ -211,32 +212,50 @@ def _alone(stacked: Model, rows: Source | None) -> Model:
 
 
 def _add_robust_errors(
-    arrays: FitArrays, slates: list[Slate], covariances: list[Covariances | None], positions: list[Integers]
+    arrays: FitArrays,
+    slates: list[Slate],
+    covariances: list[Covariances | None],
+    positions: list[Integers],
+    threads: int | None,
 ) -> None:
     by_coefficient = any(found and (found.degrees or found.lone) for found in covariances)
     df = np.repeat((arrays.nobs - arrays.rank)[:, None] * 1.0, arrays.se.shape[1] if by_coefficient else 1, 1)
     se, notes = arrays.se.copy(), Counter[str]()
     refused: dict[str, Mask] = {}
-    for slate, found, fits in zip(slates, covariances, positions, strict=True):
-        if found is None:
-            continue
-        stack, (wordings, of_group) = slate.stack, found.wordings
+    robust = [
+        (slate.stack, found, fits)
+        for slate, found, fits in zip(slates, covariances, positions, strict=True)
+        if found is not None
+    ]
+    all_errors = together(lambda each: _robust_errors(*each[:2]), robust, threads)
+    for (stack, found, fits), errors in zip(robust, all_errors, strict=True):
+        wordings, of_group = found.wordings
         # An exact fit keeps the classical errors of 0.
         groups, places = np.nonzero(stack.has_errors)[0], fits[stack.has_errors]
-        errors = np.sqrt(found.variances(stack)).reshape(fits.size, -1)
-        if stack.solution.scaling:
-            errors = stack.solution.by_response().in_user_units(errors)
-        se[places], df[places] = errors[stack.has_errors.ravel()], found.test_degrees(stack)[groups]
+        se[places], df[places] = errors, found.test_degrees(stack)[groups]
         for wording, count in zip(wordings, np.bincount(of_group[groups], minlength=len(wordings)), strict=True):
             notes.update(dict.fromkeys(wording.notes if count else (), int(count)))
         for k in (k for k, wording in enumerate(wordings) if wording.refusal):
             cause = wordings[k].refusal.partition(". ")[0]
             refused.setdefault(cause, np.zeros(len(se), bool))[fits[of_group == k]] = True
     se[np.isnan(arrays.coef)] = np.nan
-    undefined = np.asarray((np.isnan(se) & ~np.isnan(arrays.se)).any(1))
-    untested = np.asarray((np.isnan(df) & (se > 0)).any(1))
+    undefined = _in_any_column(np.isnan(se) & ~np.isnan(arrays.se))
+    untested = _in_any_column(np.isnan(df) & (se > 0))
     arrays.se, arrays.df, arrays.remarks = se, df, (*arrays.remarks, *notes.items())
     arrays.undefined = (*refused.items(), (_NO_VARIANCE, undefined), (_NO_TEST, untested))
+
+
+def _in_any_column(marked: Mask) -> Mask:
+    """NumPy is slow along short rows, and most often none is marked."""
+    return np.asarray(marked.any(1)) if marked.any() else np.zeros(len(marked), bool)
+
+
+def _robust_errors(stack: Stack, found: Covariances) -> Floats:
+    """For the fits that have errors, in the user's units."""
+    errors = np.sqrt(found.variances(stack)).reshape(stack.has_errors.size, -1)
+    if stack.solution.scaling:
+        errors = stack.solution.by_response().in_user_units(errors)
+    return errors if stack.has_errors.all() else errors[stack.has_errors.ravel()]
 
 
 def _sought(key: Any, column: Array) -> Array:

@@ -53,8 +53,8 @@ def combine_columns(
     """out[:, k] = Σ column × coefficients[:, k, position], over the parts; `filler` where a row is not kept.
 
     A part is four integers: a column, the address of each row's cell (or 0), the position for cell 0, and
-    the distance between cells. The first axis of `coefficients` holds high and low halves; that of `out`
-    holds the high halves alone, or both.
+    the distance between cells; or without cells, that from one output's column to the next one's. The first axis of
+    `coefficients` holds high and low halves; that of `out` holds the high halves alone, or both.
     """
     length, width, (_, outputs, positions) = len(keep), len(records), coefficients.shape
     tile, pitch = aligned(workspace), 8 * (rows + 8)
@@ -77,6 +77,8 @@ def combine_columns(
                         poke(looked_up + gap + 8 * r, peek(cell + coefficient_gap))
                 elif peek(at) == 0:
                     continue
+                else:
+                    column += pitch * k * peek_int64(part + 24)
                 shared = splat_double(at, coefficient_gap)
                 for r in range(0, 8 * count, STEP):
                     factor = load_double(looked_up + r, gap) if cells else shared

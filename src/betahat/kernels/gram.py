@@ -254,28 +254,30 @@ def _sweep(layout: Any, columns: int, records: int, keep: int, span: Any, shape:
         _run_jobs(jobs, job_count, left, layout, first, count, targets)
 
 
-def workspace_size(width: int, rows: int, weighted: bool) -> int:
+def workspace_size(width: int, rows: int, weighted: bool, lead: int) -> int:
     padded = width + BLOCK
-    return (4 if weighted else 2) * padded * (rows + 8) + padded * (padded + BLOCK + 4) + rows + 32
+    sums = padded * min(padded + BLOCK, 2 * (lead + 2 * BLOCK))
+    return (4 if weighted else 2) * padded * (rows + 8) + sums + 4 * padded + rows + 32
 
 
 @helper
-def _write_out(sums: int, shape: Any, side: int, target: int, gap: int) -> None:
-    """From blocks to a symmetric matrix. The blocks are cleared."""
+def _write_out(sums: int, shape: Any, side: int, line: int, target: int, gap: int) -> None:
+    """From blocks to a symmetric matrix, which is folded if a `line` is shorter than `side`. The blocks are cleared."""
     for row in range(shape[0]):
         for column in range(row, shape[0] if row < shape[1] else row + 1):
             for slot in range(2 * BLOCK * BLOCK):
                 i, j = BLOCK * row + slot // BLOCK % BLOCK, BLOCK * column + slot % BLOCK
-                if i <= j < side:
+                if i <= j < side and (i == j or i < line - 1):
                     half = target + gap * (slot // (BLOCK * BLOCK))
-                    poke(half + 8 * (i * side + j), peek(sums + 8 * slot))
-                    poke(half + 8 * (j * side + i), peek(sums + 8 * slot))
+                    poke(half + 8 * (j * line + min(i, line - 1)), peek(sums + 8 * slot))
+                    if j < line:
+                        poke(half + 8 * (i * line + j), peek(sums + 8 * slot))
                 poke(sums + 8 * slot, 0.0)
             sums += 2 * _BLOCK_BYTES
 
 
 @kernel(
-    array("int64"), array("float64", 2), array("boolean"), *[array("int64")] * 2, *[array("float64")] * 2, *[int] * 4
+    array("int64"), array("float64", 2), array("boolean"), *[array("int64")] * 2, *[array("float64")] * 2, *[int] * 5
 )
 def add_moments(
     descriptors: Integers,
@@ -287,25 +289,26 @@ def add_moments(
     out: Floats,
     rows: int,
     lead: int,
+    line: int,
     weighted: int,
     choose_shifts: int,
 ) -> int:
-    """Write the cross-products to `out` (2 × matrices × width × width), and run the cell jobs.
+    """Write the cross-products to `out` (2 × matrices × width × line), and run the cell jobs.
 
     `runs` holds three numbers for each run of rows: its start, its stop and its matrix.
-    The weights, if any, are the last column. Columns from `lead` on are not multiplied by each other, and
-    with `lead` 0 only the jobs are run. A negative relative error in a record asks for a check: it becomes 0 if
-    the column holds only whole numbers. Returns the number of rows kept, or -1 if shifts or scales
-    had to be revised, in which case the call must be repeated on fresh sums.
+    The weights, if any, are the last column. Columns from `lead` on are not multiplied by each other, and a `line` of
+    `lead` + 1 folds them into one. With `lead` 0 only the jobs are run. A negative relative error in a record asks for
+    a check: it becomes 0 if the column holds only whole numbers. Returns the number of rows kept, or -1 if shifts or
+    scales had to be revised, in which case the call must be repeated on fresh sums.
     """
     columns, notes, length, width = address(descriptors), address(records), len(keep), len(records)
     side = width - weighted
-    blocks = (side + BLOCK - 1) // BLOCK
+    blocks, lead_blocks = (side + BLOCK - 1) // BLOCK, (lead + BLOCK - 1) // BLOCK
     tile, pitch = aligned(workspace), 8 * (rows + 8)
     gap = pitch * (width + BLOCK - 1)
     left = tile + 2 * gap * weighted
     sums = left + 2 * gap
-    bounds = sums + _BLOCK_BYTES * blocks * (blocks + 1)
+    bounds = sums + _BLOCK_BYTES * blocks * min(blocks + 1, 2 * (lead_blocks + 1))
     ahead = bounds + 16 * BLOCK * blocks
     fractions = ahead + 8 * (width + 2)
     targets = fractions + 8 * width
@@ -313,12 +316,12 @@ def add_moments(
         poke(ahead + 8 * j, tile)
     for j in range(1, side if choose_shifts and length else 0):
         poke(notes + RECORD * j + SHIFT, _choose_shift(columns + DESCRIPTOR * j, length, targets))
-    shape = (blocks if lead else 0, (lead + BLOCK - 1) // BLOCK)
+    shape = (blocks if lead else 0, lead_blocks)
     work = (left, bounds, sums, ahead, fractions, targets, address(jobs), len(jobs) // JOB_FIELDS)
     for run in range(0, len(runs), 3):
         span = (runs[run], min(runs[run + 1], length), rows)
         _sweep((tile, pitch, gap, width, weighted), columns, notes, address(keep), span, shape, work)
-        _write_out(sums, shape, side, address(out) + 8 * side * side * runs[run + 2], 4 * len(out))
+        _write_out(sums, shape, side, line, address(out) + 8 * side * line * runs[run + 2], 4 * len(out))
     if _revise(notes, width):
         return -1
     for j in range(1, side):

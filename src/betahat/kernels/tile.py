@@ -177,18 +177,19 @@ def fill(layout: Any, columns: int, records: int, keep: int, first: int, count: 
         column, record, target = columns + DESCRIPTOR * j, records + RECORD * j, tile + pitch * j
         stride, scale, shift = peek_int64(column + STRIDE), peek(record + SCALE), peek(record + SHIFT)
         source = peek_int64(column) + first * stride
-        plain = size == 8 * count and peek_int64(column + FORMAT) == FLOAT64 and peek_int64(column + LOW) == 0
-        if plain and stride != 8 and j >= transposed_to:
+        plain = peek_int64(column + FORMAT) == FLOAT64 and peek_int64(column + LOW) == 0
+        if plain and stride != 8 and j >= transposed_to and count >= LANES:
             run = adjacent(columns, j, width)
             if run >= LANES:
                 transposed_to = j + run
-                for r in range(0, count, LANES):
+                for top in range(0, count, LANES):
+                    r = min(top, count - LANES)
                     for block in range(0, run, LANES):
                         k = min(block, run - LANES)
                         copy_transposed(source + r * stride + 8 * k, stride, target + k * pitch + 8 * r, pitch)
         if j < transposed_to:
             source = target
-        elif not (plain and stride == 8):
+        elif not (plain and stride == 8 and size == 8 * count):
             source = target
             if read_column(column, first, count, target, gap):
                 doubles = True

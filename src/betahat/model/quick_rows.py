@@ -6,9 +6,11 @@ Columns are centred first, since it is mostly their means that cancel.
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from betahat.algebra.folded import diagonal_at
 from betahat.algebra.narrow import mixed
 from betahat.kernels.double import Doubles
 from betahat.model.rows import Rows
@@ -19,8 +21,8 @@ from betahat.support.lazy import lazy
 
 #: How many times longer than a coordinate or a residual its terms may be. Each row then keeps 14 digits.
 _MOST_CANCELLATION = 30
-#: With fewer rows, or columns and responses, double-double is as quick.
-_MANY_ROWS, _MANY_COLUMNS = 5000, 16
+#: With fewer rows or columns, double-double is as quick.
+_MANY_ROWS, _MANY_COLUMNS = 5000, 15
 
 
 @dataclass(frozen=True)
@@ -41,26 +43,28 @@ def quick_rows(stack: Stack) -> Callable[[Stack, Batch], Rows[Stack]]:
 
 def _plan(stack: Stack) -> _Plan | None:
     moments, width = stack.moments, stack.coding.width
-    is_large = moments.tally.used >= _MANY_ROWS and width > 0 and width + stack.response_count >= _MANY_COLUMNS
+    is_large = moments.tally.used >= _MANY_ROWS and width >= _MANY_COLUMNS
     # Double-double looks a factor's levels up, which is quicker than multiplying its dummies.
     if not is_large or stack.groups or stack.absorber or stack.design.factors or moments.scaling:
         return None
     gram = stack.coding.system(stack.moments, shifted=False).gram
     centres = Doubles.zeros(gram.shape[0])
     if stack.design.formula.intercept and stack.coding.intercept_first[0] == 0:
-        centres[1:] = gram[0, 1:] / gram[0, 0]
-    means, squares = centres.hi, np.abs((gram[np.diag_indices(gram.shape[0])] - gram[0] * centres).hi)
+        centres[1:] = gram[1:, 0] / gram[0, 0]
+    means, squares = centres.hi, np.abs((diagonal_at(gram, np.arange(gram.shape[0])) - gram[:, 0] * centres).hi)
 
-    def on_centred(combinations: Doubles, own_squares: Floats | float) -> Floats | None:
-        moved = combinations.hi.copy()
-        moved[:, 0] = (combinations[:, 0] + (combinations * means).sum(1)).hi
-        is_safe = (np.square(moved) @ squares < _MOST_CANCELLATION**2 * own_squares).all()
-        return np.ascontiguousarray(moved[:, :width]) if is_safe else None
+    def on_centred(of_x: Doubles, own_means: Any, own_squares: Any, result_squares: Any) -> Floats | None:
+        """For combinations of X's columns, each plus a column of its own or none."""
+        moved = of_x.hi.copy()
+        moved[:, 0] = (of_x[:, 0] + (of_x * means[:width]).sum(1) + own_means).hi
+        terms = np.square(moved) @ squares[:width] + own_squares
+        return moved if (terms < _MOST_CANCELLATION**2 * result_squares).all() else None
 
-    whitener = on_centred(stack.whitener, 1.0)
+    whitener = on_centred(stack.whitener[:, :width], 0.0, 0.0, 1.0)
     if whitener is None:
         return None
-    return _Plan(means, whitener, on_centred(stack.solution.rows[width:], stack.residual_squares[0]))
+    negated_fit = stack.solution.rows[width:, :width]
+    return _Plan(means, whitener, on_centred(negated_fit, means[width:], squares[width:], stack.residual_squares[0]))
 
 
 class _QuickRows(Rows[Stack]):

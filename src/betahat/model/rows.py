@@ -23,6 +23,9 @@ from betahat.support.memory import reuse_freed_memory
 if TYPE_CHECKING:
     from betahat.model.absorb.basis import EffectBasis
 
+#: Each batch costs a folded stack some work for every response. Those with very many have fewer rows than this.
+_FOLDED_ROWS = 1024
+
 Result = TypeVar("Result")
 Solved = TypeVar("Solved", bound=Stack)
 Seen_co = TypeVar("Seen_co", bound=Stack, covariant=True)
@@ -249,6 +252,8 @@ def rows_per_batch(model: Stack, *, whitens: bool = True) -> int:
     rows = model.design.batch_rows
     if whitens or model.absorber:
         rows = max(min(rows, 2**19 // (model.dimensions + model.response_count)), 256)
+    if model.moments.folded_away:
+        rows = max(rows, _FOLDED_ROWS)
     return max(rows, min(8 * model.group_count, 2**20))
 
 

@@ -87,7 +87,7 @@ class Slate:
             whole = solution if self.groups else some_of(solution, None)
             for response, groups, better in self.corrections:
                 columns = np.append(np.arange(solution.terms), solution.terms + response)
-                whole.rows[np.ix_(groups, columns, columns)] = better.rows
+                whole.rows[np.ix_(groups, columns, np.minimum(columns, whole.rows.shape[-1] - 1))] = better.rows
                 whole.report[:, groups[:, None], columns] = better.report
         return Stack(self.design, self.moments, self.coding, solution, absorber=self.absorber, groups=self.groups)
 

@@ -1,7 +1,7 @@
 """Fitting each of several responses, each of several groups, or both.
 
-Responses that have the same rows are fitted in *slates*: X is factorised once for a slate, and slates are narrow or do
-not multiply one response by another, so the cost is linear in their number.
+Responses that have the same rows are fitted in *slates*. A slate's matrices are folded, or it has few responses, so the
+cost is linear in their number.
 """
 
 from collections.abc import Sequence
@@ -25,10 +25,15 @@ from betahat.model.summing import merged, refuse_empty, refuse_ids
 from betahat.model.unchanged import changed_data
 from betahat.sources.base import Batch, Source
 from betahat.support.errors import NothingToFitError
+from betahat.support.memory import reuse_freed_memory
 from betahat.support.threads import ordered_map, together
 
 #: The responses in a slate; and in one that multiplies them by each other, as groups and absorbed factors do.
 _WIDE, _NARROW = 256, 12
+#: Short data have wider slates, of up to this many responses and values, to spread the cost of Python.
+_WIDEST, _VALUES = 2048, 2**19
+#: Past this many columns of X, a slate is square, for the solvers of wide fits.
+_MOST_FOLDED_TERMS = 128
 #: Fewer responses than this do not repay a slate of their own.
 _FEW = 12
 #: The rows that are looked at for missing responses.
@@ -46,6 +51,7 @@ def fit_slates(
     everything = (range(len(design.formula.responses)),)
     if len(everything[0]) > 1:
         source.keep_for_replay()
+        reuse_freed_memory()
     if not by and not design.formula.absorbed:
         slates, apart = _of_plain_responses(design, source, classical)
     else:
@@ -66,6 +72,8 @@ def fit_slates(
     slates = [
         replace(each, moments=each.moments.on_levels(levels), lacks_levels=_lacks(each, levels)) for each in slates
     ]
+    if slates[0].coding.width > _MOST_FOLDED_TERMS:
+        slates = [part for slate in slates for part in _in_squares(slate)]
     for before, slate in pairwise(() if design.bases else slates):
         if len(slate.places) == len(before.places):
             slate.coding = before.coding.for_responses(slate.design)
@@ -75,6 +83,21 @@ def fit_slates(
     for slate in slates if source.replayable else ():
         slate.refine(source)
     return slates, apart, source
+
+
+def _in_squares(slate: Slate) -> list[Slate]:
+    if not slate.moments.folded_away:
+        return [slate]
+    parts = _divided(slate.design, (range(len(slate.places)),), max(_WIDE, len(slate.design.products)))
+    return [
+        replace(
+            slate,
+            places=[slate.places[k] for k in some],
+            design=design,
+            moments=slate.moments.of_responses(design.layout, some),
+        )
+        for some, design in parts
+    ]
 
 
 def _shared_levels(slates: Sequence[Slate]) -> tuple[Levels, ...]:
@@ -158,7 +181,8 @@ def _begins_with_gaps(design: Design, source: Source) -> bool:
 
 
 def _accumulate(design: Design, source: Source, sets: tuple[Sequence[int], ...]) -> list[Slate]:
-    places, designs = zip(*_divided(design, sets, max(_WIDE, len(design.products))), strict=True)
+    width = min(_VALUES // source.length, _WIDEST) if source.in_memory and source.length else 0
+    places, designs = zip(*_divided(design, sets, max(width, _WIDE, len(design.products))), strict=True)
     designs = tuple(with_state(each, source) if each.bases else each for each in designs)
     lead = len(design.products) + 1
 

@@ -71,5 +71,5 @@ def refuse_ids(design: Design, moments: Moments) -> None:
 def total_squares(moments: Moments, centred: bool, column: Any = -1) -> Doubles:
     """Of a response or of several, about its mean or about zero, in working units."""
     sums, shift = moments.tables[0, 0], moments.shift[..., column]
-    count, total, squares = sums[..., 0, 0 * column], sums[..., 0, column], sums[..., column, column]
+    count, total, squares = sums[..., 0, 0 * column], sums[..., column, 0], moments.squares(column)
     return squares - total * total / count if centred else squares + (total * 2.0 + count * shift) * shift

@@ -95,6 +95,7 @@ def plain_moments(moments: Moments) -> Plain:
         "noise": moments.noise.tolist(),
         "removed": None if moments.removed is None else moments.removed.tolist(),
         "tables": [plain_doubles(moments.tables[pair]) for pair in moments.layout.axes],
+        **({"folded_away": moments.folded_away} if moments.folded_away else {}),
     }
 
 
@@ -116,8 +117,10 @@ def scaling_of(plain: Any, side: int) -> Scaling:
     return Scaling(powers[:side], powers[side])
 
 
-def moments_of(plain: Plain, layout: Layout, levels: tuple[Levels, ...], groups: int = 0) -> Moments:
-    """With groups, `layout` has their axis."""
+def moments_of(
+    plain: Plain, layout: Layout, levels: tuple[Levels, ...], groups: int = 0, responses: int = 1
+) -> Moments:
+    """With groups, `layout` has their axis. `responses` is how many may be folded."""
     side, sizes = len(layout.blocks[0].columns), [*(len(each.values) for each in levels), groups]
     counts = [plain["rows"], plain["used"], plain["nobs"], *plain["dropped"].values()]
     require(
@@ -125,10 +128,11 @@ def moments_of(plain: Plain, layout: Layout, levels: tuple[Levels, ...], groups:
         "a count is wrong",
     )
     require(counts[0] == counts[1] + sum(counts[3:]), "its counts of rows disagree")
-    tables = {
-        pair: doubles_of(table, *layout.shape(pair, sizes))
-        for pair, table in zip(layout.axes, plain["tables"], strict=True)
-    }
+    shapes = {pair: layout.shape(pair, sizes) for pair in layout.axes}
+    if folded_away := plain.get("folded_away", 0):
+        require(not groups and folded_away == responses - 1, "its sums are wrong")
+        shapes[0, 0] = side, side - folded_away
+    tables = {pair: doubles_of(table, *shapes[pair]) for pair, table in zip(shapes, plain["tables"], strict=True)}
     scaling = scaling_of(plain["exponent"], side)
     require(tables[0, 0].hi[..., 0, 0].sum() > 0, "its sums are wrong")
     tally = Tally(counts[0], counts[1], counts[2], float(array_of(plain["log_weights"])), plain["dropped"])

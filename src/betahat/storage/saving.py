@@ -55,7 +55,8 @@ def sums_of(content: Plain, groups: Groups | None = None) -> tuple[Design, Momen
         absorber = effects = effects_of(content["absorbed"], design, levels, groups)
         layout = Layout.dense(len(effects.slopes.numeric) + 1)
     layout, count = (by_group(layout), len(groups.keys)) if groups else (layout, 0)
-    return design, moments_of(content["moments"], layout, levels, count), absorber
+    foldable = 1 if absorber else len(design.formula.responses)
+    return design, moments_of(content["moments"], layout, levels, count, foldable), absorber
 
 
 def estimates_in(saved: Saved) -> Estimates:
