@@ -1,15 +1,16 @@
 """The rows that where= chooses."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from betahat.design.conditions import Truth
 from betahat.design.expressions import Evaluator
-from betahat.formula.functions import function_of
+from betahat.formula.functions import columns_in, function_of
 from betahat.formula.syntax import Call, Name, Negation, Node, Number, is_condition, render
 from betahat.sources.array_options import array_option
-from betahat.sources.base import Batch, Column, Labels, Numbers
+from betahat.sources.base import Batch, Column, Condition, Labels, Numbers
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import DataError
 
@@ -81,6 +82,15 @@ def _truth(where: Node, batch: Batch) -> Truth:
 
 def chosen(where: Node, batch: Batch) -> Mask:
     return choice(where, batch).holds
+
+
+def condition_of(where: Node) -> Condition:
+    return Condition(render(where), list(columns_in(where)), partial(_holds_and_fails, where))
+
+
+def _holds_and_fails(where: Node, batch: Batch) -> tuple[Mask, Mask]:
+    truth = choice(where, batch)
+    return truth.holds, truth.fails
 
 
 def only_chosen(batch: Batch, keep: Mask) -> Batch:

@@ -30,7 +30,8 @@ def with_vcov(fit: Estimates, vcov: Any, data: Any) -> Estimates:
         names, optional = design.names, [*spec.required, *uncrossed(spec.crossed, spec.crossed, ())]
         again = {name: values for name, values in arrays.items() if name in names}
         fields, text = fit.origin.fields, text_columns(model)
-        fit = replace(fit, source=new_data(design, fields, data, names, arrays=again, optional=optional, text=text))
+        source = new_data(design, fields, data, names, arrays=again, optional=optional, text=text, applies_where=True)
+        fit = replace(fit, source=source)
     old = uncrossed(fit.covariance.spec.required, fit.covariance.spec.crossed, design.names)
     new = uncrossed(spec.required, spec.crossed, fit.rows().names) if spec.crossed else spec.required
     regained = any(f"missing {name}" in fit.dropped for name in old if name in arrays or name not in new)

@@ -55,8 +55,8 @@ def _following(bits: int, earlier: int) -> int:
 
 @helper
 def _odd_so_far(bits: int) -> int:
-    for shift in (1, 2, 4, 8, 16, 32):
-        bits ^= bits << shift
+    for power in range(6):
+        bits ^= bits << (1 << power)
     return bits
 
 
@@ -125,9 +125,10 @@ def _outline(
             were_blanks, were_signs, were_zeros = blanks, signs, zeros
         were_edges, were_returns, were_ends = seps | ends | quotes, returns, ends
 
-        letters = _above(at, _BEFORE_LETTERS) & ~seps
-        past_figures, first_carry = _past_runs(row_starts, ~(seps | ends | letters), first_carry)
-        first_letters |= past_figures & letters
+        if not first_letters:
+            letters = _above(at, _BEFORE_LETTERS) & ~seps
+            past_figures, first_carry = _past_runs(row_starts, ~(seps | ends | letters), first_carry)
+            first_letters = past_figures & letters
         past_blanks, blank_carry = _past_runs(row_starts, blanks & ~(ends | escaped), blank_carry)
         unlisted = blank_ends = past_blanks & ends
         while unlisted:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from betahat.design.choosing import condition_of
 from betahat.design.crossing import uncrossed
 from betahat.design.design import Design, columns_used, shifts_used
 from betahat.design.named_levels import watching_levels
@@ -138,6 +139,8 @@ def bind(request: Request) -> tuple[Design, Source]:
     names, shifts, design_for = _plan(formula, roles)
     if shifts:
         return _with_lags(formula, roles, source, request.by)
+    if (where := roles.node("where")) is not None:
+        source = source.with_condition(condition_of(where))
     source.require(names)
     return design_for(source.kinds(names)), source
 
@@ -280,6 +283,7 @@ def new_data(
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
     progress: bool | None = None,
+    applies_where: bool = False,
 ) -> Source:
     """Other rows for a fitted design. `names` must be there; `arrays` supplies columns by name, where not None.
 
@@ -319,6 +323,8 @@ def new_data(
         from betahat.model.lagged_source import LaggedSource
 
         source = LaggedSource(source, shifts, order)
+    elif applies_where and design.where is not None:
+        source = source.with_condition(condition_of(design.where))
     source.require(names)
     _require_kinds(design, source, [name for name in names if name in design.measured])
     _require_periods_alike(design, source, [name for name in names if name in design.kinds])

@@ -32,11 +32,12 @@ def field_of(name: str, dtype: pl.DataType) -> Field:
     raise DataError(f"Column {quoted(name)} holds {dtype}. Convert it to numbers, dates or text.")
 
 
-def convert(series: pl.Series) -> Column:
+def convert(series: pl.Series, *, is_ordered: bool = True) -> Column:
+    """`is_ordered` says whether the order of an Enum's levels is the user's own."""
     dtype = series.dtype
     field = field_of(series.name, dtype)
     if field.kind == "label":
-        return _labels(series)
+        return _labels(series, is_ordered)
     ticks = 0
     if field.kind == "time":
         ticks = 1 if dtype == pl.Date else TICKS_PER_DAY[getattr(dtype, "time_unit", "ns")]
@@ -57,9 +58,9 @@ def convert(series: pl.Series) -> Column:
     )
 
 
-def _labels(series: pl.Series) -> Labels:
+def _labels(series: pl.Series, is_ordered: bool = True) -> Labels:
     require_polars_threads(f"Column {quoted(series.name)}")
-    declared = isinstance(series.dtype, pl.Enum)
+    declared = is_ordered and isinstance(series.dtype, pl.Enum)
     if isinstance(series.dtype, pl.Enum):
         levels = series.dtype.categories
     else:
@@ -70,7 +71,8 @@ def _labels(series: pl.Series) -> Labels:
         except pl.exceptions.PolarsError:
             raise not_utf8(series.name) from None
         series = series.cast(pl.Enum(levels))
-    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    numbered = series.to_physical().cast(pl.Int32)
+    codes = (numbered.fill_null(-1) if numbered.has_nulls() else numbered).to_numpy()
     return text_labels(codes, np.asarray(levels.to_numpy(), object), declared)
 
 

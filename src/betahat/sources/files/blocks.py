@@ -8,6 +8,8 @@ from betahat.kernels.lines import count_byte
 from betahat.support.errors import LimitError
 
 BLOCK_BYTES = 16 << 20
+#: A block is read and decoded in parts, so that a few buffers serve in turn. Fresh memory costs more than reading does.
+PART_BYTES = 4 << 20
 SAMPLE_BYTES = 64 << 10
 MAX_LINE_BYTES = 32 << 20
 _MOST_LINES_IN_A_CELL = 1000

@@ -1,24 +1,30 @@
 """Text and spreadsheets as tables of typed columns."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import chain, islice
 
-from betahat.sources.base import Field, Kind
+import numpy as np
+
+from betahat.sources.base import Condition, Field, Kind
 from betahat.sources.files import blocks
 from betahat.sources.files.column_reader import ColumnReader
+from betahat.sources.files.excusing import first_of_each_wording, read_excusing
 from betahat.sources.files.grid import TEXT, WORDS, CellGrid, GridCells, Reading, with_empty_cells
-from betahat.sources.files.header import respelled
+from betahat.sources.files.header import Record, respelled
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.numerals import Numerals, marks_shown
 from betahat.sources.files.table_end import later_tables
 from betahat.sources.files.tables import FileRequest, FileTable
-from betahat.sources.files.totals import Read, TotalRows, Values, frame_of, may_have_totals
+from betahat.sources.files.totals import TotalRows, Values, may_have_totals
 from betahat.sources.habits import Habits
-from betahat.sources.streams import Piece, frame_piece
+from betahat.sources.polars_frame import convert
+from betahat.sources.selection import HeldSource
+from betahat.sources.streams import Piece, Place
 from betahat.support.errors import DataError
 
 _MOST_HEADERS_TRIED = 20
+_ROWS_SURVEYED = 10_000
 
 
 class CellTable(FileTable):
@@ -32,6 +38,8 @@ class CellTable(FileTable):
         self._readers: dict[str, ColumnReader] = {}
         self._marks = cache(lambda: marks_shown(chain(*cells.sample)) if cells.made_by_people else {"."})
         self._totals = TotalRows(request.file.totals, cells)
+        self._condition: Condition | None = None
+        self._first_excused: str | None = None
 
     def schema(self, names: Sequence[str]) -> list[Field | None]:
         self._survey({name: self._reader(name) for name in names if name not in self._readers})
@@ -43,7 +51,7 @@ class CellTable(FileTable):
         self._cells.check_column(position)
         category = name in self._request.labels
         reader = ColumnReader(name, file, numerals, category=category, as_written=self._request.as_written)
-        reader.glance([row[position] for row in self._cells.sample if position < len(row)])
+        reader.glance(self._cells.first_cells(position))
         return reader
 
     def _survey(self, readers: dict[str, ColumnReader]) -> None:
@@ -51,15 +59,18 @@ class CellTable(FileTable):
         unsettled = {self._positions[name]: reader for name, reader in readers.items() if not reader.settled}
         if unsettled:
             # Whether codes are numbers or text can only be told from many of them.
-            has_codes = any(name in self._request.labels for name in readers)
-            size = blocks.BLOCK_BYTES if has_codes else min(blocks.BLOCK_BYTES, 8 * blocks.SAMPLE_BYTES)
+            has_codes = any(reader.name in self._request.labels for reader in unsettled.values())
+            size = blocks.BLOCK_BYTES if has_codes else min(blocks.BLOCK_BYTES, self._cells.survey_bytes)
             # With all that a pass reads, so that it can take over the block.
-            read = {self._positions[name]: reader for name, reader in readers.items()} if has_codes else unsettled
+            read = {self._positions[name]: reader for name, reader in (self._readers | readers).items()}
             for grid in self._cells.grids(self._types(self._label_columns(), read), size):
-                cells = self._totals.data_cells(grid) if self._has_totals() else grid.frame
-                for position, reader in unsettled.items():
-                    reader.learn(cells[str(position)])
-                if not (unsettled := {at: reader for at, reader in unsettled.items() if not reader.settled}):
+                frame = self._totals.data_cells(grid) if self._has_totals() else grid.frame
+                for cells in frame.iter_slices(max(frame.height, 1) if has_codes else _ROWS_SURVEYED):
+                    for position, reader in unsettled.items():
+                        reader.learn(cells[str(position)])
+                    if not (unsettled := {at: reader for at, reader in unsettled.items() if not reader.settled}):
+                        break
+                if not unsettled:
                     break
         self._readers.update(readers)
 
@@ -89,8 +100,7 @@ class CellTable(FileTable):
                 for _ in self._pass(names):
                     pass
         for grid, values in self._pass(names):
-            frame = frame_of(values, names) if names else grid.frame
-            yield frame_piece(frame, grid.lines.place, self._input.share_read())
+            yield _piece(values, names, grid.frame.height, grid.lines.place, self._input.share_read())
 
     def _pass(self, names: Sequence[str]) -> Iterator[tuple[CellGrid, Values]]:
         searching = self._has_totals() and not self._totals.searched
@@ -99,10 +109,8 @@ class CellTable(FileTable):
         types = self._types(self._label_columns(), readers)
 
         def read(grid: CellGrid) -> Values:
-            values = {}
-            for position, reader in readers.items():
-                values[reader.name] = reader.read(grid.column(position), grid.lines)
-                types[position] = reader.reading
+            values = self._read_one_table(readers, grid)
+            types.update((position, reader.reading) for position, reader in readers.items())
             return values
 
         self._input.begin_pass()
@@ -110,45 +118,77 @@ class CellTable(FileTable):
         if len(self._cells.header) == 1 and self._cells.made_by_people:
             grids = with_empty_cells(grids, self._cells.header_end)
         if self._has_totals():
-            return self._totals.without(grids, partial(self._read_one_table, read), measures)
-        return ((grid, self._read_one_table(read, grid)) for grid in grids)
+            return self._totals.without(grids, read, measures)
+        return ((grid, read(grid)) for grid in grids)
 
     def joined(self, others: Sequence[Input], names: Sequence[str]) -> Piece | None:
         measures = self._measures()
         readers = {self._positions[name]: self._readers[name] for name in [*names, *measures]}
         if not readers or not all(reader.field for reader in readers.values()):
             return None
-        label_columns = self._totals.all_label_columns() if self._has_totals() else []
+        label_columns = self._totals.all_label_columns if self._has_totals() else []
         types = self._types(label_columns, readers)
         try:
             if not (files := self._cells.joined(others, types)):
                 return None
-            values = {
-                reader.name: reader.read(files.grid.column(at), files.grid.lines) for at, reader in readers.items()
-            }
+            values = _read(readers, files.grid)
         except DataError:
             return None
         if self._has_totals() and may_have_totals(files, label_columns, values, measures):
             return None
-        return frame_piece(frame_of(values, values), files.place)
+        return _piece(values, list(values), files.grid.frame.height, files.place)
 
     def _measures(self) -> list[str]:
         """The model's columns that a row of totals would sum."""
         numeric = [name for name, reader in self._readers.items() if reader.content == "number"]
         return [name for name in numeric if name not in self._request.labels]
 
-    def _read_one_table(self, read: Read, grid: CellGrid) -> Values:
+    def excuse(self, condition: Condition | None) -> None:
+        self._condition = condition
+
+    def has_excused(self) -> bool:
+        return self._first_excused is not None
+
+    def _read_one_table(self, readers: Mapping[int, ColumnReader], grid: CellGrid) -> Values:
         """A header among the rows must not be reported as a bad cell, whose remedy would pool two tables."""
+        condition, names = self._condition, {reader.name for reader in readers.values()}
         try:
-            return read(grid)
+            if condition is None or not names.issuperset(condition.columns):
+                return _read(readers, grid)
+            values, excused = read_excusing(grid, readers, condition)
         except DataError:
-            for table in islice(later_tables(grid.records(), self._cells), _MOST_HEADERS_TRIED):
-                try:
-                    read(grid.only(grid.lines.numbers() == table.header.line))
-                except DataError:
-                    raise table.error(self.name, grid.lines.noun) from None
+            self._refuse_later_table(readers, grid, grid.records())
             raise
+        if excused is not None:
+            rows = np.flatnonzero(excused)
+            self._first_excused = self._first_excused or grid.lines.place([rows[0]])
+            # A header differs from the other rows at fault, which repeat a few marks such as ERR.
+            measures = grid.frame[[str(at) for at, reader in readers.items() if reader.content != "label"]]
+            distinct = rows[first_of_each_wording(measures.filter(excused))][:_MOST_HEADERS_TRIED]
+            self._refuse_later_table(readers, grid, grid.records(grid.lines.numbers()[distinct].tolist()))
+        return values
+
+    def _refuse_later_table(
+        self, readers: Mapping[int, ColumnReader], grid: CellGrid, records: Iterable[Record]
+    ) -> None:
+        for table in islice(later_tables(records, self._cells), _MOST_HEADERS_TRIED):
+            try:
+                _read(readers, grid.only(grid.lines.numbers() == table.header.line))
+            except DataError:
+                raise table.error(self.name, grid.lines.noun) from None
 
     def notes(self) -> list[str]:
         columns = chain.from_iterable(reader.notes() for reader in self._readers.values())
-        return [*self._cells.notes(), *columns, *self._totals.notes.values()]
+        notes = [*self._cells.notes(), *columns, *self._totals.notes.values()]
+        if self._first_excused:
+            notes.append(f"Rows that where= leaves out have cells that cannot be read, from {self._first_excused}.")
+        return notes
+
+
+def _read(readers: Mapping[int, ColumnReader], grid: CellGrid) -> Values:
+    return {reader.name: reader.read(grid.column(position), grid.lines) for position, reader in readers.items()}
+
+
+def _piece(values: Values, names: Sequence[str], length: int, place: Place, share: float | None = None) -> Piece:
+    columns = {name: convert(values[name], is_ordered=False) for name in names}
+    return Piece(length, HeldSource(columns, length).column, place, share)

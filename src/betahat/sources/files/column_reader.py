@@ -1,7 +1,7 @@
 """What a column of cells holds, and its values. A cell that does not fit is an error, never a guess."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Set
 from functools import partial
 from typing import Literal, NoReturn
 
@@ -12,10 +12,11 @@ from betahat.sources.files.dates import Dates, look_like_dates
 from betahat.sources.files.durations import look_like_durations, parse_durations
 from betahat.sources.files.grid import TEXT, Lines, Reading
 from betahat.sources.files.header import MISSING_MARKS
-from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS, Numerals, Reject, look_numeric
+from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS, Numerals, Reject, look_numeric, starts_with_currency
 from betahat.sources.files.options import File, setting
 from betahat.sources.files.totals import is_total_label, look_like_totals
 from betahat.sources.habits import Habits
+from betahat.support.arrays import Mask
 from betahat.support.errors import DataError, quoted
 
 Content = Literal["number", "boolean", "time", "duration", "label"]
@@ -23,12 +24,24 @@ Content = Literal["number", "boolean", "time", "duration", "label"]
 _INTEGER = re.compile(r"(?:-?[0-9]{1,18})?")
 _FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
 _COMMA_FLOAT = re.compile(_FLOAT.pattern.replace(r"\.", ","))
-_WORDS_AND_CODES = re.compile(r"[^\W\d]+(?:[ -][^\W\d]+)*[0-9]*")
+_WORDS_AND_CODES = re.compile(r"[^\W\d_][^\W\d]*(?:,?[ -][^\W\d]+)*(?:[ -]?[0-9]+)?")
+_SPECIAL_WORDS = {*MISSING_MARKS, "true", "false", "inf", "infinity"}
+_TWO_LETTERS = re.compile("^[A-Z]{2}$")
 #: As in 53 b, 53 (p) or 53*.
 _FLAGGED = r"^[+-]?[0-9][0-9.,]*(?: +[a-z]{1,3}| *[(\[][A-Za-z]{1,3}[)\]]| *[*†‡]+)$"
 _MOST_LEVELS_LIKE_NUMBERS = 20
-_FEW_CELLS = 100
+_FEW_CELLS, _FEW_LEVELS = 100, 500
 _LONGEST_MARK = max(map(len, MISSING_MARKS))
+
+
+class CellError(DataError):
+    """Names the first of some cells that are at fault in one way."""
+
+    rows: Mask
+
+
+def _only(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
+    return all(map(pattern.fullmatch, cells))
 
 
 class ColumnReader:
@@ -54,7 +67,7 @@ class ColumnReader:
         self._levels_like_missing: set[str] = set()
         self._level_like_total: str | None = None
         #: The levels of a block that needed no change, and so need no second look.
-        self._clean_levels: set[str] | None = None
+        self._clean_levels: pl.Enum | None = None
 
     @property
     def field(self) -> Field | None:
@@ -78,22 +91,25 @@ class ColumnReader:
         has_commas = self._numerals.decimal == "," and not self._integers
         return Reading(pl.Int64 if self._integers else pl.Float64, has_commas, self._missing_mark)
 
-    def glance(self, cells: Sequence[str]) -> None:
+    def glance(self, cells: Set[str]) -> None:
         """Settle a column of plain numbers or of words from its first cells, which is much quicker than `learn`."""
-        marks = {
-            cell for cell in cells if (mark := cell.strip()) and (mark.lower() in MISSING_MARKS or mark in self._na)
-        }
+        if self.content:
+            return
+        # Most columns hold nothing else, and need no look for marks or padding.
+        is_bare = not self._na and _only(_FLOAT, cells)
+        marks = set() if is_bare else {cell for cell in cells if self._is_mark(cell.strip())}
         # polars takes one mark for a missing value, and no padding after a number.
-        is_plain = len(marks) < 2 and not any(cell.endswith(" ") for cell in cells)
-        cells = [cell.strip(" ") for cell in cells if cell not in marks]
-        if self.content or not any(cells):
+        is_plain = is_bare or (len(marks) < 2 and not any(cell.endswith(" ") for cell in cells))
+        cells = cells if is_bare else {cell.strip(" ") for cell in cells - marks}
+        if not any(cells):
             return
         if self._category:
-            self.content = "label" if any(map(self._is_word, cells)) else None
-            self._plain = is_plain and not self._na and all(map(_INTEGER.fullmatch, cells))
+            are_integers = _only(_INTEGER, cells)
+            self.content = "label" if not are_integers and any(map(self._is_word, cells)) else None
+            self._plain = is_plain and not self._na and are_integers
             self._missing_mark = min(marks, default=None)
             return
-        if not all(map(_INTEGER.fullmatch, cells)):
+        if not _only(_INTEGER, cells):
             if not (decimal := self._plain_decimal(cells)):
                 return
             self._integers, self._numerals.decimal = False, decimal
@@ -101,15 +117,18 @@ class ColumnReader:
         if any(cell.strip("-0.,") for cell in cells):
             self._numerals.percent = False
 
+    def _is_mark(self, cell: str) -> bool:
+        return bool(cell) and (cell.lower() in MISSING_MARKS or cell in self._na)
+
     def _is_word(self, cell: str) -> bool:
         """Sure to be no number, date, truth value, missing value or label of a total."""
-        if not _WORDS_AND_CODES.fullmatch(cell) or cell.lower() in [*MISSING_MARKS, "true", "false", "inf", "infinity"]:
+        if not _WORDS_AND_CODES.fullmatch(cell) or cell.lower() in _SPECIAL_WORDS:
             return False
-        return cell not in self._na and not is_total_label(cell) and not look_numeric(pl.Series([cell]), None).item()
+        return cell not in self._na and not is_total_label(cell) and not starts_with_currency(cell)
 
-    def _plain_decimal(self, cells: Sequence[str]) -> str | None:
+    def _plain_decimal(self, cells: Set[str]) -> str | None:
         for mark, pattern in (".", _FLOAT), (",", _COMMA_FLOAT):
-            if self._numerals.decimal in (None, mark) and all(map(pattern.fullmatch, cells)):
+            if self._numerals.decimal in (None, mark) and _only(pattern, cells):
                 pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
                 if self._numerals.decimal or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)):
                     return mark
@@ -142,6 +161,9 @@ class ColumnReader:
         if cells.dtype != pl.String:
             self.content = self.content or ("number" if cells.count() else None)
             return
+        if self.content is None and (words := self._plain_words(cells.unique())):
+            self.content, self._plain, self._distinct_words = "label", False, len(words)
+            return
         cells = self._present(cells).drop_nulls()
         if cells.is_empty():
             return
@@ -151,6 +173,13 @@ class ColumnReader:
             self.dates.learn(cells.unique(maintain_order=True))
             if self._category and not self.settled:
                 self.content, self._dates_as_labels, self.dates = "label", self.dates, Dates(None)
+
+    def _plain_words(self, distinct: pl.Series) -> list[str]:
+        """If there is nothing else. A few are told much sooner by Python than by the many calls that polars needs."""
+        if len(distinct) > _FEW_LEVELS:
+            return []
+        words = [cell for cell in distinct.to_list() if cell is not None]
+        return words if all(map(self._is_word, words)) else []
 
     def _classify(self, cells: pl.Series) -> Content:
         distinct = cells.unique()
@@ -225,7 +254,8 @@ class ColumnReader:
         reject = partial(self._reject, cells, lines)
         if cells.dtype != pl.String:
             if self._category and cells.count():
-                self._note_codes(pl.Series([str(cells.abs().min())]), True, reject)
+                least: int = cells.min()  # type: ignore[assignment]
+                self._note_width(len(str(least if least >= 0 else cells.abs().min())))
             return self._without_na_numbers(cells, cells)
         if self.content == "label":
             return self._labels(cells, reject)
@@ -283,7 +313,10 @@ class ColumnReader:
             digits = codes.filter(~has_decimals)
         if digits.count():
             width: int = digits.str.len_bytes().min()  # type: ignore[assignment]
-            self._shortest_code = min(width, self._shortest_code or width)
+            self._note_width(width)
+
+    def _note_width(self, width: int) -> None:
+        self._shortest_code = min(width, self._shortest_code or width)
 
     def _without_na_numbers(self, result: pl.Series, values: pl.Series) -> pl.Series:
         if not self._na_numbers:
@@ -309,15 +342,28 @@ class ColumnReader:
         return values
 
     def _labels(self, cells: pl.Series, reject: Reject) -> pl.Series:
+        """As an Enum, whose order means nothing."""
+        if self._clean_levels is not None:
+            coded = cells.cast(self._clean_levels, strict=False)
+            if coded.null_count() == cells.null_count():
+                return coded
         written = cells.unique().drop_nulls()
-        few = set(written) if len(written) <= _FEW_CELLS else None
-        if few is not None and few == self._clean_levels:
-            return cells
+        if words_alone := self._plain_words(written):
+            if self._two_letter_codes is None:
+                self._two_letter_codes = 2 * sum(map(bool, map(_TWO_LETTERS.match, words_alone))) > len(words_alone)
+        elif not (levels := self._cleaned(cells, written, reject)).equals(written):
+            return cells.replace_strict(written, levels, default=None).cast(pl.Enum(levels.drop_nulls().unique()))
+        known = pl.Enum(written)
+        self._clean_levels = known if len(written) <= _FEW_LEVELS else None
+        return cells.cast(known)
+
+    def _cleaned(self, cells: pl.Series, written: pl.Series, reject: Reject) -> pl.Series:
+        """The level for each distinct cell, or null."""
         levels = written.str.strip_chars().str.replace_all("\r\n?", "\n")
         missing = ["", *self._na]
         words = levels.filter(~levels.is_in([*missing, "NA"]))
         if self._two_letter_codes is None and len(words):
-            self._two_letter_codes = 2 * words.str.contains("^[A-Z]{2}$").sum() > len(words)
+            self._two_letter_codes = 2 * words.str.contains(_TWO_LETTERS.pattern).sum() > len(words)
         if self._file.na is None and self._two_letter_codes and "NA" in levels:
             reject(
                 cells.str.strip_chars() == "NA",
@@ -331,11 +377,7 @@ class ColumnReader:
             self._level_like_total = min(words.filter(look_like_totals(words)), default=None)
         if self._distinct_words and not self._category:
             self._check_few_numbers(cells, words, reject)
-        levels = levels.set(levels.is_in(missing), None)
-        if not levels.equals(written):
-            return cells.replace_strict(written, levels, default=None)
-        self._clean_levels = few
-        return cells
+        return levels.set(levels.is_in(missing), None)
 
     def _check_few_numbers(self, cells: pl.Series, words: pl.Series, reject: Reject) -> None:
         """A numeric column may start with a long run of placeholders."""
@@ -349,7 +391,10 @@ class ColumnReader:
 
     def _reject(self, cells: pl.Series, lines: Lines, chosen: pl.Series, complaint: str) -> NoReturn:
         row = chosen.arg_true()[0]
-        raise DataError(f"{lines.place([row])}, column {quoted(self.name)}: {quoted(cells[row].strip())} {complaint}")
+        cell = f"{lines.place([row])}, column {quoted(self.name)}: {quoted(cells[row].strip())}"
+        error = CellError(f"{cell} {complaint}")
+        error.rows = (chosen.fill_null(False) & cells.is_not_null()).to_numpy()
+        raise error
 
     def notes(self) -> list[str]:
         column = f"Column {quoted(self.name)}"

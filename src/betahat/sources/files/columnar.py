@@ -136,7 +136,7 @@ class TypedTable(FileTable):
         try:
             with self._polars():
                 scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False, schema=self._schema)
-                frame = scan.select(map(self._chosen, names)).head(most_rows).collect()
+                frame = scan.select(map(self._chosen, names)).head(most_rows).collect().rechunk()
         except DataError:
             return None
         if frame.height == most_rows:

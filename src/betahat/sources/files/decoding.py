@@ -3,10 +3,10 @@
 polars pads a short row and cuts a long one in silence, so the shape of the block is checked first.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +44,11 @@ class Decoded(NamedTuple):
     line_count: int
     last_row: bytes
     has_unnamed_text: bool
+
+    def columns_of_kind(self, *, text: bool) -> set[int]:
+        """A column of labels that was skipped is of neither."""
+        kinds = zip(self.frame.columns, self.frame.dtypes, strict=True)
+        return {int(name) for name, dtype in kinds if dtype != pl.Null and (dtype == pl.String) == text}
 
 
 class _Rows(NamedTuple):
@@ -86,6 +91,22 @@ def decode(block: bytes, dialect: Dialect, types: Types) -> Decoded | None:
     return Decoded(frame, rows.offsets, outline.lines, rows.last, rows.has_unnamed)
 
 
+def joined(parts: Sequence[Decoded], types: Types) -> Decoded:
+    """Parts that hold text in the same columns. Each column is in one piece, which the checks and the fit share."""
+    frames = [part.frame for part in parts]
+    if any(frame.schema != frames[0].schema for frame in frames[1:]):
+        frames = [pl.concat([frame.select(map(str, types)) for frame in frames], how="vertical_relaxed")]
+    *lines_above, line_count = accumulate((part.line_count for part in parts), initial=0)
+    offsets = partial(_joined_offsets, [part.offsets for part in parts], lines_above)
+    has_unnamed_text = any(part.has_unnamed_text for part in parts)
+    frame = reduce(pl.DataFrame.vstack, frames).rechunk()
+    return Decoded(frame, offsets, line_count, parts[-1].last_row, has_unnamed_text)
+
+
+def _joined_offsets(offsets: Sequence[Callable[[], Array]], lines_above: Sequence[int]) -> Array:
+    return np.concatenate([own() + above for own, above in zip(offsets, lines_above, strict=True)])
+
+
 def _even_rows(block: bytes, dialect: Dialect, outline: Outline) -> _Rows | None:
     """The usual block, whose rows need no measuring: a line each, with a cell for each name."""
     if outline.is_uneven or outline.lines > outline.rows or outline.blank_rows is None:
@@ -120,13 +141,12 @@ def _measured_rows(block: bytes, dialect: Dialect, outline: Outline) -> _Rows | 
 
 
 def _only(frame: pl.DataFrame, filled: Mask) -> pl.DataFrame:
-    """With each column in one piece, which the checks and the fit can then share."""
     blanks = np.flatnonzero(~filled)
     if len(blanks) > _FEW_BLANKS:
-        return frame.head(len(filled)).filter(filled).rechunk()
+        return frame.head(len(filled)).filter(filled)
     edges = [-1, *blanks.tolist(), len(filled)]
     runs = [frame.slice(above + 1, below - above - 1) for above, below in pairwise(edges)]
-    return reduce(pl.DataFrame.vstack, runs).rechunk()
+    return reduce(pl.DataFrame.vstack, runs)
 
 
 def _start(shape: Shape, row: int) -> int:

@@ -12,23 +12,23 @@ import numpy as np
 
 from betahat.kernels.lines import count_byte
 from betahat.sources.files import blocks, quotes
-from betahat.sources.files.decoding import Decoded, Dialect, decode
-from betahat.sources.files.grid import TEXT, CellGrid, GridCells, JoinedFiles, Lines, Types, grid_of
+from betahat.sources.files.decoding import Decoded, Dialect
+from betahat.sources.files.grid import CellGrid, GridCells, JoinedFiles, Lines, Types, grid_of
 from betahat.sources.files.header import HEAD_ROWS, Record, is_bare_value, used_width
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.options import File, setting
+from betahat.sources.files.parts import PartDecoder
 from betahat.sources.files.table_end import above_footer, footer_length, footer_note, is_remark, later_tables
 from betahat.sources.files.table_start import find_start
 from betahat.sources.files.text import TextFile, is_utf8
 from betahat.support.arrays import Array
 from betahat.support.errors import DataError, counted, quoted
-from betahat.support.threads import ordered_map
+from betahat.support.memory import reuse_freed_memory
 
 #: Allows for blank lines and cells of several lines among the first rows.
 _LINES_A_ROW = 16
+_LINES_ABOVE_A_HEADER = 8
 _SEPARATORS = ",;\t| "
-#: polars has its own threads; a second block keeps them busy while the first is read and checked.
-_BLOCKS_AT_ONCE = 2
 _END = "\ufdd0"  # a noncharacter, put after the last line to see whether a quote swallows it
 
 
@@ -38,6 +38,8 @@ class _OpenQuoteError(DataError):
 
 class Delimited(GridCells):
     sep: str
+    #: A pass takes over the part that a survey has decoded.
+    survey_bytes = blocks.PART_BYTES
 
     def __init__(self, text: TextFile, file: File, wanted: Sequence[str]) -> None:
         self._text, self._file, self.name, self.is_small = text, file, text.name, text.is_small
@@ -65,12 +67,10 @@ class Delimited(GridCells):
         self._named = used_width(self.header)
         self.sample = [record.cells for record in start.rows]
         self.sample = [record.cells for record in above_footer(start.rows, self)]
-        self._dialect = Dialect(self.sep, file.quote, len(self.header), self._named)
+        self._decoder = PartDecoder(Dialect(self.sep, file.quote, len(self.header), self._named))
         self._notes = start.notes(self.name, "line")
         self._footer_line: int | None = None
         self._has_unnamed_text = False
-        #: The first block, if reading stopped there.
-        self._surveyed: tuple[bytes, Types, Decoded | None] | None = None
 
     def notes(self) -> list[str]:
         notes = [*self._text.notes, *self._notes]
@@ -84,7 +84,7 @@ class Delimited(GridCells):
         return notes
 
     def check_column(self, position: int) -> None:
-        self._text.check_signs(self.header[position], [row[position] for row in self.sample if position < len(row)])
+        self._text.check_signs(self.header[position], self.first_cells(position))
 
     def _head(self, rows: int) -> str:
         parts, lines = [], 0
@@ -104,32 +104,26 @@ class Delimited(GridCells):
             yield from self._records(text, sep, first_line)
 
     def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
-        def parse(block: bytes) -> tuple[bytes, Types, Decoded | None]:
-            assumed = dict(types)  # The caller revises them as it sees the blocks.
-            return block, assumed, decode(block, self._dialect, assumed)
-
-        def parsed(body: Iterator[bytes]) -> Iterator[tuple[bytes, Types, Decoded | None]]:
-            # The first by itself, since it may be all that is wanted, and shows how to read the others.
-            for block in islice(body, 1):
-                if self._surveyed is None or self._surveyed[:2] != (block, types):
-                    self._surveyed = parse(block)
-                yield self._surveyed
-            self._surveyed = None
-            yield from ordered_map(parse, body, _BLOCKS_AT_ONCE)
-
         line, pending, unfinished = self.header_end + 1, b"", None
         footer: list[bytes] = []
-        for block, assumed, decoded in parsed(self._body(size, footer)):
-            if pending or any(types[position] == TEXT != assumed[position] for position in types):
-                block, _, decoded = parse(pending + block)
+        reuse_freed_memory()
+        part_size = min(size, blocks.PART_BYTES)
+        for parts in self._decoder.blocks(self._body(part_size, footer), types, size // part_size):
+            texts = [pending, *(part.text for part in parts)]
+            decoded = self._decoder.of_text(b"".join(texts), types) if pending else self._decoder.whole(parts, types)
             pending, unfinished = b"", None
             try:
-                grid = self._grid(decoded, line) if decoded else self._row_by_row(block, line, types)
+                grid = self._grid(decoded, line) if decoded else self._row_by_row(b"".join(texts), line, types)
             except _OpenQuoteError as error:
-                pending, unfinished = block, error
+                pending, unfinished = b"".join(texts), error
                 continue
-            yield replace(grid, records=partial(self._block_records, block, line))
-            line += decoded.line_count if decoded else blocks.count_lines(block)
+            line_count = decoded.line_count if decoded else sum(map(blocks.count_lines, texts))
+            # Only a block with no column of numbers can hold a header, which is what the records are to show.
+            if decoded and decoded.columns_of_kind(text=False):
+                texts = []
+            del parts
+            yield replace(grid, records=partial(self._records_of_parts, texts, line))
+            line += line_count
         if unfinished:
             raise DataError(*unfinished.args)
         remarks = (number for number, text in enumerate(footer, line) if self._cells_of(text))
@@ -159,7 +153,7 @@ class Delimited(GridCells):
         if bodies is None or any(b'"' in body and count_byte(body, '"') % 2 for body in bodies):
             return None
         block = b"".join(bodies)
-        if not is_utf8(block) or not (decoded := decode(block, self._dialect, types)) or decoded.has_unnamed_text:
+        if not is_utf8(block) or not (decoded := self._decoder.of_text(block, types)) or decoded.has_unnamed_text:
             return None
         first_lines = np.cumsum([0, *map(blocks.count_lines, bodies[:-1])])
         starts = np.unique(np.searchsorted(decoded.offsets(), first_lines))
@@ -188,6 +182,18 @@ class Delimited(GridCells):
 
     def _row_by_row(self, block: bytes, line: int, types: Types) -> CellGrid:
         return grid_of(self._rows(block, line), types, self.name, "line")
+
+    def _records_of_parts(
+        self, texts: Sequence[bytes], line: int, near: Sequence[int] | None = None
+    ) -> Iterator[Record]:
+        if near is None:
+            yield from self._block_records(b"".join(texts), line)
+            return
+        lines = b"".join(texts).splitlines(keepends=True)
+        for number in near:
+            first = max(number - _LINES_ABOVE_A_HEADER, line)
+            text = self._text.decode(b"".join(lines[first - line : number + 1 - line]), first)
+            yield from self._readable_records(text, self.sep, first)
 
     def _block_records(self, block: bytes, line: int) -> Iterator[Record]:
         return self._records(self._text.decode(block, line), self.sep, line, self._named)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -68,8 +68,8 @@ class CellGrid:
     lines: Lines
     #: Every cell of the last row, read or not, since that is where totals are.
     last_row: Callable[[], Sequence[str]] = list
-    #: Every cell of every row of the block, slowly, to explain an error.
-    records: Callable[[], Iterable[Record]] = list
+    #: Every cell of every row of the block, slowly, to explain an error. Given some lines, at least those near them.
+    records: Callable[..., Iterable[Record]] = lambda near=None: ()
 
     def column(self, position: int) -> pl.Series:
         return self.frame.get_column(str(position))
@@ -101,6 +101,8 @@ class GridCells(ABC):
     sep: str | None = None
     #: False for a format that only programs write, which has no totals and no local style of numbers.
     made_by_people = True
+    #: How much is read at a time to learn what the columns hold.
+    survey_bytes = 512 << 10
 
     @abstractmethod
     def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
@@ -117,6 +119,14 @@ class GridCells(ABC):
     def width(self) -> int:
         """The number of columns up to the last that has a name."""
         return used_width(self.header)
+
+    def first_cells(self, position: int) -> set[str]:
+        """The distinct cells of the sample in one column."""
+        return set(*self._sample_columns[position : position + 1])
+
+    @cached_property
+    def _sample_columns(self) -> list[tuple[str, ...]]:
+        return list(zip_longest(*self.sample, fillvalue=""))
 
     @cached_property
     def numeric_columns(self) -> set[int]:

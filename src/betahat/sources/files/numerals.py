@@ -14,7 +14,8 @@ from betahat.support.errors import quoted
 Reject = Callable[[pl.Series, str], NoReturn]
 
 THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč)"
+_CURRENCY_WORDS = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCY_WORDS})"
 _OTHER_MARK = {".": ",", ",": "."}
 _CELLS_FOR_HABITS = 200
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -50,6 +51,11 @@ def _undressed(cells: pl.Series) -> pl.Series:
         .str.replace("^([0-9.,]+)-$", "-${1}")
         .str.replace("^−", "-")
     )
+
+
+def starts_with_currency(cell: str) -> bool:
+    """As USD 5 does, which is the only way that a number can start with a letter."""
+    return bool(re.match(rf"(?:{_CURRENCY_WORDS})[^A-Za-z]", cell))
 
 
 def look_numeric(cells: pl.Series, thousands: str | None) -> pl.Series:

@@ -7,13 +7,14 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from betahat.sources.base import Column, Field, Kind
+from betahat.sources.base import Batch, Column, Condition, Field, Kind
 from betahat.sources.files.options import File
 from betahat.sources.files.tables import FileTable
 from betahat.sources.habits import Habits
 from betahat.sources.polars_frame import convert, field_of
 from betahat.sources.selection import taken
 from betahat.sources.streams import Piece
+from betahat.support.arrays import Mask
 
 _TRUTHS = {"true": True, "false": False}
 
@@ -68,6 +69,18 @@ class Partitioned(FileTable):
     def resume(self, name: str, kind: Kind, earlier: Habits) -> None:
         if name not in self._values:
             self._table.resume(name, kind, earlier)
+
+    def excuse(self, condition: Condition | None) -> None:
+        if condition:
+            condition = Condition(condition.text, self._own(condition.columns), partial(self._test, condition))
+        self._table.excuse(condition)
+
+    def _test(self, condition: Condition, batch: Batch) -> tuple[Mask, Mask]:
+        piece = Piece(batch.length, lambda name, _start, _stop: batch[name])
+        return condition.test(Batch(0, batch.length, lambda name: self._column(piece, name, 0, batch.length)))
+
+    def has_excused(self) -> bool:
+        return self._table.has_excused()
 
     def habits(self, name: str) -> Habits:
         return Habits() if name in self._values else self._table.habits(name)

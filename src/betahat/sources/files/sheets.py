@@ -114,7 +114,7 @@ class Sheet(GridCells):
     def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
         records, rows = self._body(), size // _BYTES_IN_A_ROW + 1
         while (grid := grid_of(islice(records, rows), types, self.name, "row")).frame.height:
-            yield replace(grid, records=self._body)
+            yield replace(grid, records=lambda near=None: self._body())
 
     def _records(self, sheet: CalamineSheet) -> Iterator[Record]:
         if sheet.start is None:

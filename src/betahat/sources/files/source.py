@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from betahat.sources.agreement import disagreement, joined
-from betahat.sources.base import NUMBER, Column, Field, Source
+from betahat.sources.base import NUMBER, Column, Condition, Field, Source
 from betahat.sources.files import blocks
 from betahat.sources.files.columnar import TypedTable
 from betahat.sources.files.formats import open_table
 from betahat.sources.files.header import is_figure, is_wording
 from betahat.sources.files.inputs import find_inputs
-from betahat.sources.files.kept import KeptPass, Stamps, recall, remember, stamps_of
+from betahat.sources.files.kept import MOST_BYTES, KeptPass, Stamps, recall, remember, stamps_of
 from betahat.sources.files.options import File, setting
 from betahat.sources.files.partitions import Partitioned, typed
 from betahat.sources.files.sentinels import SentinelWatch, extremes, present_numbers
@@ -25,6 +25,7 @@ from betahat.support.spelling import column_hint
 
 _MOST_NOTES = 10
 _FEWEST_JOINED = 2
+_ROWS_HELD_AT_ONCE = 2**20
 _NO_HABITS = Habits()
 
 
@@ -86,6 +87,11 @@ class FileSource(StreamSource):
         other.names = other._first.names
         return other
 
+    def with_condition(self, condition: Condition) -> Source:
+        other = copy(self)
+        other._request = replace(self._request, condition=condition)
+        return other
+
     def keep_for_replay(self) -> None:
         self._expects_passes = True
         for source in self._inputs:
@@ -102,6 +108,7 @@ class FileSource(StreamSource):
             wanted = list(dict.fromkeys([*self._request.wanted, *names]))
             table = self._open(number, replace(self._request, wanted=wanted))
         _require(table, names)
+        table.excuse(self._request.condition)
         return table
 
     def _parts(self, names: Sequence[str], rows: int) -> Iterator[tuple[FileTable, Iterator[Piece]]]:
@@ -139,22 +146,38 @@ class FileSource(StreamSource):
         return tuple(self._fields.setdefault(name, NUMBER) for name in names)
 
     def _key(self) -> Hashable | None:
-        """All that decides the values. None if the files have changed since they were opened, or might unseen."""
-        stamps, request = stamps_of(self._inputs), self._request
-        if not (stamps and self._stamps and stamps.are_trusted and stamps.files == self._stamps.files):
+        """All that decides the values. None for a pipe, and while the files might change unseen."""
+        stamps, request = self._stamps, self._request
+        if not stamps or not (stamps.are_trusted or self._is_unchanged()):
             return None
         needs = frozenset(request.wanted), frozenset(request.labels), request.as_written, *request.fitted.items()
         return stamps.files, self._reading, replace(request.file, path="-"), needs
 
+    def _is_unchanged(self) -> bool:
+        stamps = stamps_of(self._inputs)
+        return bool(stamps and self._stamps and stamps.are_trusted and stamps.files == self._stamps.files)
+
     def _kept(self, key: Hashable | None, names: Sequence[str]) -> KeptPass | None:
+        condition = self._request.condition
         for kept in (self._spooled, recall(key)) if key else ():
-            if kept and set(names) <= set(kept.names):
-                return kept
+            if kept and set(names) <= set(kept.names) and kept.excused_by in (None, condition and condition.text):
+                return kept if self._is_unchanged() else None
         return None
 
     def held(self, names: Sequence[str]) -> Source | None:
         kept = self._kept(self._key(), names)
         return HeldBatches(self, names) if kept and kept.is_in_memory else None
+
+    def hold(self, names: Sequence[str]) -> Source | None:
+        key = self._key()
+        if key and self._stamps and not self._kept(key, names):
+            on_disk = sum(stamp.size for stamp in self._stamps.files)
+            # Text is seldom less than half the size of its numbers.
+            if max(2 * on_disk, 8 * len(names) * (self.length or 0)) <= MOST_BYTES:
+                self.keep_for_replay()
+                for _ in self.batches(names, _ROWS_HELD_AT_ONCE):
+                    pass
+        return self.held(names)
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
         key = self._key()
@@ -192,6 +215,8 @@ class FileSource(StreamSource):
                 yield _watched(piece, table, watch)
             earlier = {name: joined(field, _as_read(table, name, field)) for name, field in earlier.items()}
             notes.update(dict.fromkeys(table.notes()))
+            if table.has_excused() and self._request.condition:
+                findings.excused_by = self._request.condition.text
         findings.fields, findings.notes, findings.warnings = earlier, list(notes), watch.warnings()
 
     def _conclude(self, findings: KeptPass) -> None:

@@ -34,13 +34,16 @@ def is_remark(cells: Sequence[str], table: GridCells) -> bool:
     if _CITATION.match(cells[0]):
         return True
     measured = _filled([cell for at, cell in enumerate(cells) if at in table.numeric_columns])
+    is_as_wide, is_comment = table.width <= len(cells) <= len(table.header), cells[0].lstrip().startswith("#")
+    if is_as_wide and not is_comment and len(measured) > 1 and any(map(is_figure, measured)):
+        return False
     has_words_for_figures = any(map(is_wording, measured))
-    if cells[0].lstrip().startswith("#") and not is_figure(cells[0]):
+    if is_comment and not is_figure(cells[0]):
         return has_words_for_figures or not any(map(is_figure, measured))
     # A footnote may start with its number.
     if table.width > 1 and measured == _filled(cells) == [cells[0].strip()] and _is_footnote(cells[0]):
         return True
-    if table.width <= len(cells) <= len(table.header) and (not table.numeric_columns or any(map(is_figure, measured))):
+    if is_as_wide and (not table.numeric_columns or any(map(is_figure, measured))):
         return False
     words = sum(any(map(str.isalpha, cell)) for cell in cells)
     return (has_words_for_figures or not measured) and words >= max(1, sum(map(is_figure, cells)))

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from betahat.sources.base import Field, Kind
+from betahat.sources.base import Condition, Field, Kind
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.options import File
 from betahat.sources.habits import Habits
@@ -21,6 +21,7 @@ class FileRequest:
     as_written: bool
     #: What the columns held in the rows that a model was fitted to, if these are new rows for it.
     fitted: Mapping[str, Field] = field(default_factory=dict)
+    condition: Condition | None = None
 
 
 class FileTable(ABC):
@@ -41,6 +42,12 @@ class FileTable(ABC):
 
     def resume(self, name: str, kind: Kind, earlier: Habits) -> None:  # noqa: B027
         """Read a column, whose schema has been asked for, as earlier rows of the same data were read."""
+
+    def excuse(self, condition: Condition | None) -> None:  # noqa: B027
+        """Take a cell that cannot be read as missing, in the rows that the condition leaves out."""
+
+    def has_excused(self) -> bool:
+        return False
 
     def habits(self, name: str) -> Habits:
         """How the column is written, in the cells read so far."""

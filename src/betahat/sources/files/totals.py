@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import chain
 
 import numpy as np
@@ -31,6 +32,7 @@ _LOOSE_LABEL = rf"(?i)\s*(?:{_WORDS}|all|overall)\b"
 _MEAN_LABEL = r"(?i)(?:mean|average|avg|mittelwert|moyenne)\b"
 #: Too weak to refuse a file, since a film or a firm may be called Total Something.
 _SUSPECT_LABEL = f"^(?:{_LOOSE_LABEL}|{_MEAN_LABEL})"
+_MAY_BE_TOTAL = re.compile("|".join(label.removeprefix("(?i)") for label in (_LABEL, _LOOSE_LABEL)), re.IGNORECASE)
 _MOST_FOOTNOTES = 20
 
 
@@ -60,14 +62,14 @@ class TotalRows:
         self.notes: dict[str, str] = {}
 
     def label_columns(self) -> list[int]:
-        return [0] if self.searched else self.all_label_columns()
+        return [0] if self.searched else self.all_label_columns
 
+    @cached_property
     def all_label_columns(self) -> list[int]:
         """The columns to search for labels. All the text of a large file is read only on request."""
-        numeric, sample = self._cells.numeric_columns, self._cells.sample
-        text = [at for at in range(1, self._cells.width) if at not in numeric]
+        text = [at for at in range(1, self._cells.width) if at not in self._cells.numeric_columns]
         if self._choice is None and not self._cells.is_small:
-            text = [at for at in text if any(_may_be_total(row[at]) for row in sample if at < len(row))]
+            text = [at for at in text if any(map(_MAY_BE_TOTAL.match, self._cells.first_cells(at)))]
         return [0, *text]
 
     def data_cells(self, grid: CellGrid) -> pl.DataFrame:
@@ -260,10 +262,6 @@ def may_have_totals(files: JoinedFiles, label_columns: Sequence[int], values: Va
         if labels.dtype == pl.String and labels.unique().str.contains(f"{_SUSPECT_LABEL}|{_LABEL}").any():
             return True
     return may_hold_sums(_numbers(values, measures), files.starts, files.grid.lines)
-
-
-def _may_be_total(cell: str) -> bool:
-    return is_total_label(cell) or bool(re.match(_LOOSE_LABEL, cell))
 
 
 def _last_subtotal(grid: CellGrid, numbers: pl.DataFrame) -> str | None:
