@@ -1,7 +1,8 @@
 """The covariance of one fit's coefficients, held in the orthonormal coordinates, where float64 is enough."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from betahat.model.model import Model
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats, Mask
+from betahat.support.lazy import lazy
 
 if TYPE_CHECKING:
     from betahat.covariance.satterthwaite import Degrees
@@ -40,6 +42,12 @@ class Classical(Estimator):
 CLASSICAL = Classical()
 
 
+class Remarks(NamedTuple):
+    notes: tuple[str, ...] = ()
+    #: The Wald F for all coefficients but the intercept, where the classical one does not apply.
+    overall_f: float = np.nan
+
+
 @dataclass(eq=False)
 class Covariance:
     """A direction is a row of `Model.whitened`. See `Covariances` for the fields."""
@@ -49,14 +57,17 @@ class Covariance:
     df: float
     #: rank × rank, or one number for that multiple of the identity.
     meat: Floats | float
-    notes: tuple[str, ...] = ()
-    #: The Wald F for all coefficients but the intercept, where the classical one does not apply.
-    overall_f: float = np.nan
+    #: Or how to find them, since many fits are never asked for theirs.
+    _remarks: "Remarks | Callable[[Covariance], Remarks]" = Remarks()  # noqa: RUF009
     assumes: str = _CLASSICAL_ASSUMES
     noise: float = 0.0
     blind: Floats | None = None
     lone: Floats | None = None
     satterthwaite: "Degrees | None" = None
+
+    @lazy
+    def remarks(self) -> Remarks:
+        return self._remarks if isinstance(self._remarks, Remarks) else self._remarks(self)
 
     @property
     def classical(self) -> bool:

@@ -1,10 +1,10 @@
 """One fit's covariance, with its overall F and a reason for each number that is undefined."""
 
-from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from betahat.covariance.covariance import Classical, Covariance, classical, without_errors
+from betahat.covariance.covariance import Classical, Covariance, Remarks, classical, without_errors
 from betahat.covariance.covariances import Covariances
 from betahat.covariance.estimator import Estimator
 from betahat.covariance.wald import on_coefficients, wald_f
@@ -44,34 +44,37 @@ def singled(
         raise UsageError(wording.refusal)
     coordinates = slice(None) if stack.groups is None else stack.kept[group]
     meat = found.meat[group, response][coordinates][:, coordinates]
-    covariance = Covariance(spec, wording.label, found.df[group].item(), np.nan, wording.notes, assumes=wording.assumes)
+    df = found.df[group].item()
     if not np.isfinite(meat).all():
-        return covariance
-    covariance = replace(
-        covariance,
-        meat=np.add(meat, meat.T, order="C") / 2,
+        return Covariance(spec, wording.label, df, np.nan, Remarks(wording.notes), wording.assumes)
+    return Covariance(
+        spec,
+        wording.label,
+        df,
+        np.add(meat, meat.T, order="C") / 2,
+        Remarks(wording.notes) if model.widening else partial(_remarks, model, wording.notes),
+        wording.assumes,
         noise=found.total_noise(stack)[group, response].item(),
         blind=found.blind.in_group(group, coordinates) if found.blind else None,
         lone=found.lone.in_group(group, coordinates) if found.lone else None,
         satterthwaite=found.degrees and found.degrees.in_group(group, coordinates),
     )
-    return covariance if model.widening else _explained(model, covariance)
 
 
-def _explained(model: Model, covariance: Covariance) -> Covariance:
-    notes = [*covariance.notes, *_undefined_errors(model, covariance)]
+def _remarks(model: Model, given: tuple[str, ...], covariance: Covariance) -> Remarks:
+    notes, overall_f = [*given, *_undefined_errors(model, covariance)], np.nan
     tested = np.flatnonzero(model.solution.kept & (np.arange(model.coding.width) != model.intercept_column))
     if len(tested):
         if len(tested) == model.df_model:
-            covariance.overall_f = wald_f(covariance, on_coefficients(model, tested))
-        if np.isnan(covariance.overall_f):
+            overall_f = wald_f(covariance, on_coefficients(model, tested))
+        if np.isnan(overall_f):
             cause = "the covariance that it needs is not of full rank"
             if covariance.df < min(len(tested), model.df_resid):
                 cause += f", as it must be with only {covariance.df + 1:,} clusters"
             elif covariance.lone is not None:
                 cause = "it tests a part of the fit that one cluster fixes alone"
             notes.append(f"The overall F is undefined: {cause}.")
-    return replace(covariance, notes=tuple(notes))
+    return Remarks(tuple(notes), overall_f)
 
 
 def _undefined_errors(model: Model, covariance: Covariance) -> list[str]:

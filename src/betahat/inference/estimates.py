@@ -313,7 +313,7 @@ class Estimates:
     def f(self) -> float:
         """The statistic for all coefficients but the intercept being 0."""
         if not self.covariance.classical:
-            return self.covariance.overall_f
+            return self.covariance.remarks.overall_f
         variance = self.model.error_variance
         if not (self.df_model and variance > 0):
             return math.nan
@@ -357,4 +357,5 @@ class Estimates:
     @property
     def notes(self) -> list[str]:
         origin = self.origin
-        return [*origin.warnings, *model_notes(self.model, origin.fields), *self.covariance.notes, *origin.notes]
+        of_errors = self.covariance.remarks.notes
+        return [*origin.warnings, *model_notes(self.model, origin.fields), *of_errors, *origin.notes]

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from betahat.covariance.catalogue import estimator_from_plain
-from betahat.covariance.covariance import Classical, Covariance, classical
+from betahat.covariance.covariance import Classical, Covariance, Remarks, classical
 from betahat.covariance.covariances import Covariances, Wording, Wordings
 from betahat.covariance.directions import Marked
 from betahat.covariance.satterthwaite import SavedDegrees
@@ -21,11 +21,9 @@ def plain_covariance(covariance: Covariance, model: Stack) -> Plain:
         "spec": covariance.spec.plain(),
         "label": covariance.label,
         "assumes": covariance.assumes,
-        "notes": list(covariance.notes),
-        **{
-            name: plain_numbers(getattr(covariance, name))
-            for name in ("df", "meat", "overall_f", "noise", "blind", "lone")
-        },
+        "notes": list(covariance.remarks.notes),
+        "overall_f": plain_numbers(covariance.remarks.overall_f),
+        **{name: plain_numbers(getattr(covariance, name)) for name in ("df", "meat", "noise", "blind", "lone")},
         "degrees": degrees and plain_numbers(degrees(model.directions)[0]),
     }
 
@@ -50,8 +48,7 @@ def covariance_in(plain: Plain, model: Model) -> Covariance:
         label,
         int(df) if df.is_integer() else df,
         meat,
-        tuple(notes),
-        overall_f,
+        Remarks(tuple(notes), overall_f),
         assumes,
         noise,
         blind,
