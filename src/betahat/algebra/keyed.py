@@ -1,15 +1,17 @@
 """Groups of rows, known by the values of their key columns, and sums by group that merge."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeGuard, TypeVar
 
 import numpy as np
 
 from betahat.algebra.moments import Levels, level_name
-from betahat.kernels.keys import factorise
-from betahat.sources.base import Column, Labels, as_times
+from betahat.kernels.double import Doubles
+from betahat.kernels.keys import factorise, looked_up
+from betahat.sources.base import Column, Labels, Numbers, as_times
 from betahat.sources.levels import as_levels, concatenated, in_one_type
 from betahat.support.arrays import Array, Codes, Floats, Integers
 from betahat.support.lazy import lazy
@@ -99,8 +101,14 @@ class Keys:
 
     def codes(self, columns: Sequence[Column]) -> Codes:
         """Each row's position among these keys, or -1."""
+        if len(columns) == 1 and _is_plainly_whole(column := columns[0]) and self._are_compact:
+            return self._finders[0](column.values)
         codes, keys = Keys.of(columns)
         return np.append(self.find(keys), np.int32(-1))[codes]
+
+    @lazy
+    def _are_compact(self) -> bool:
+        return _is_compact(self.columns[0])
 
     @lazy
     def _finders(self) -> list[Callable[[Array], Codes]]:
@@ -114,28 +122,41 @@ class Keys:
         return finders
 
 
+def _is_plainly_whole(column: Column) -> TypeGuard[Numbers]:
+    if isinstance(column, Labels) or column.values.dtype.kind != "i":
+        return False
+    return column.missing is None and column.unrounded is None and not column.ticks_per_day
+
+
+def _is_compact(known: Array) -> bool:
+    """Whole numbers that lie close together, as ids often do, are looked up far sooner than they are searched for."""
+    return known.dtype.kind == "i" and len(known) > 0 and int(known.max()) - int(known.min()) < 4 * len(known)
+
+
 def _finder(known: Array) -> Callable[[Array], Codes]:
-    order = None if known.dtype == object else np.argsort(known).astype(np.int32)
-    ordered = known if order is None else known[order]
+    is_compact = _is_compact(known)
+
+    @cache
+    def in_order() -> tuple[Codes, Array]:
+        order = np.argsort(known).astype(np.int32)
+        return order, known[order]
 
     @cache
     def as_known_levels() -> Levels:
         return Levels(tuple(as_levels(known).tolist()))
 
     @cache
-    def by_offset() -> Codes:
-        assert order is not None
-        table = np.full(int(ordered[-1]) - int(ordered[0]) + 2, -1, np.int32)
-        table[ordered - ordered[0]] = order
-        return table
-
-    # Whole numbers that lie close together, as ids often do, are looked up ten times as fast as they are searched for.
-    is_compact = known.dtype == np.int64 and len(known) > 64 and int(ordered[-1]) - int(ordered[0]) < 4 * len(known)
+    def by_offset() -> tuple[Codes, int]:
+        least = int(known.min())
+        table = np.full(int(known.max()) - least + 1, -1, np.int32)
+        table[known.astype(np.int64) - least] = np.arange(len(known))
+        return table, least
 
     def find(values: Array) -> Codes:
-        if is_compact and values.dtype == known.dtype:
-            return by_offset()[np.where((values < ordered[0]) | (values > ordered[-1]), -1, values - ordered[0])]
-        if order is not None and values.dtype != object:
+        if is_compact and values.dtype.kind == "i":
+            return looked_up(values, *by_offset())
+        if known.dtype != object and values.dtype != object:
+            order, ordered = in_order()
             listed, sought = (ordered, values) if values.dtype == known.dtype else in_one_type([ordered, values])
             if listed.dtype != object:
                 near = np.minimum(listed.searchsorted(sought), len(known) - 1)
@@ -185,16 +206,20 @@ def summed(values: Floats, codes: Array, size: int) -> Floats:
     return sums
 
 
-@dataclass
-class KeyedSums:
-    keys: Keys
-    #: groups × quantities.
-    values: Floats
+Values = TypeVar("Values", Floats, Doubles)
 
-    def __add__(self, other: "KeyedSums") -> "KeyedSums":
+
+@dataclass
+class KeyedSums(Generic[Values]):
+    keys: Keys
+    #: groups × quantities, which may have several axes.
+    values: Values
+
+    def __add__(self, other: "KeyedSums[Values]") -> "KeyedSums[Values]":
         keys, picks = self.keys.union(other.keys)
-        refuse_to_hold(len(keys) * self.values.shape[1], "The sums by group", "Use fewer groups or terms.")
-        values = spread(other.values, picks)
+        refuse_to_hold(len(keys) * math.prod(self.values.shape[1:]), "The sums by group", "Use fewer groups or terms.")
+        theirs = other.values
+        values = theirs.map(lambda half: spread(half, picks)) if isinstance(theirs, Doubles) else spread(theirs, picks)
         values[: len(self.keys)] += self.values
         return KeyedSums(keys, values)
 

@@ -123,7 +123,9 @@ def _suspects(stack: Stack, source: Source, names: Sequence[str], scores: Scores
     several = ((counts > 1) & stack.has_errors.any(1))[scores.groups]
     # With fewer df than clusters, the other clusters have little to give.
     starved = several & ((stack.residual_df < counts) & (counts <= _MOST_SUSPECTS))[scores.groups]
-    return np.union1d(np.flatnonzero(starved), _heavy(stack, source, names, scores, several & ~starved))
+    suspected = starved.copy()
+    suspected[_heavy(stack, source, names, scores, several & ~starved)] = True
+    return np.flatnonzero(suspected)
 
 
 def _heavy(stack: Stack, source: Source, names: Sequence[str], scores: Scores, among: Mask) -> Array:

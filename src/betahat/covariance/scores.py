@@ -137,6 +137,7 @@ def _in_float64(stack: Stack, source: Source, clusterings: Sequence[Sequence[str
 
 def _spreads(whitener: Floats) -> Floats:
     """Such that Σ (spread·z)² is at least the leverage of any row z."""
-    lengths = np.linalg.norm(whitener, axis=0)
-    stretch = np.linalg.norm(whitener / np.where(lengths > 0, lengths, 1), 2)
-    return np.asarray(stretch * lengths)
+    gram = whitener.T @ whitener
+    lengths = np.sqrt(gram.diagonal())
+    units = lengths + (lengths == 0)
+    return np.asarray(np.sqrt(np.linalg.eigvalsh(gram / units / units[:, None])[-1]) * lengths)

@@ -56,3 +56,18 @@ def factorise(values: Array) -> tuple[Codes, Array]:
             _number(known, np.empty(count, np.int32), slots, seen, 0, 0, 0, mix)
             done, count = _number(keys, codes, slots, seen, done, count, 0, mix)
     return codes, (seen[:count].view(np.float64) if floating else seen[:count]).astype(values.dtype)
+
+
+@kernel(array("int64"), array("int32"), int, array("int32"))
+def _look_up(keys: Integers, table: Codes, least: int, codes: Codes) -> None:
+    most = least + (len(table) - 1)
+    for r in range(len(keys)):
+        code = peek_int32(address(table) + 4 * (keys[r] - least)) if least <= keys[r] <= most else -1
+        poke_int32(address(codes) + 4 * r, code)
+
+
+def looked_up(values: Array, table: Codes, least: int) -> Codes:
+    """For signed integers: the entries of a table that starts at `least`, or -1 beyond it."""
+    codes = np.empty(len(values), np.int32)
+    _look_up(np.ascontiguousarray(values, np.int64), table, least, codes)
+    return codes

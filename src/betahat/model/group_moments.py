@@ -20,7 +20,7 @@ from betahat.support.arrays import Array, Codes, Floats, Integers
 from betahat.support.limits import refuse_to_hold
 
 #: Each batch pays for a table of all its groups, so batches are large.
-_BATCH_ROWS = 2**20
+_BATCH_ROWS, _ROWS_FOR_EACH = 2**20, 32
 ROWS, USED, NOBS, LOG_WEIGHTS = range(4)
 
 
@@ -156,11 +156,19 @@ def group_moments(
     centres: tuple[Keys, Floats] | None = None,
     *,
     crossed: bool = True,
+    numbered: tuple[Codes, Keys] | None = None,
 ) -> Grouped:
-    """One pass. With `centres`, a value for each group and column, each group is shifted by its own."""
+    """One pass. With `centres`, a value for each group and column, each group is shifted by its own.
+
+    `numbered` is what `Keys.of` gives for all the rows, if that is known.
+    """
 
     def task(batch: Batch) -> Pile[Grouped]:
-        codes, keys = Keys.of([batch[name] for name in by])
+        # A batch pays for each group in its tables, even for those that it lacks.
+        if numbered and _ROWS_FOR_EACH * len(numbered[1]) <= batch.length:
+            codes, keys = numbered[0][batch.start : batch.start + batch.length], numbered[1]
+        else:
+            codes, keys = Keys.of([batch[name] for name in by])
         plain = design.chunk(batch)
         design.refuse_too_wide(plain.levels)
         if centres:

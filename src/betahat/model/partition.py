@@ -13,7 +13,7 @@ from betahat.sources.levels import concatenated
 from betahat.sources.selection import taken
 from betahat.support.arrays import Codes, Floats
 
-ClassSums = Pile[KeyedSums]
+ClassSums = Pile[KeyedSums[Floats]]
 
 
 def key_columns(rows: Rows[Stack], names: Sequence[str]) -> list[Column]:

@@ -6,6 +6,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from copy import copy
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
@@ -398,6 +399,19 @@ class JoinedSource(Wrapper):
             self._check(stop, at_least=True)
             yield Batch(batch.start, batch.length, partial(self._column, batch), batch.place)
         self._check(stop)
+
+    def held(self, names: Sequence[str]) -> Source | None:
+        return self._over(self.base.held([name for name in names if name not in self._extra]))
+
+    def hold(self, names: Sequence[str]) -> Source | None:
+        return self._over(self.base.hold([name for name in names if name not in self._extra]))
+
+    def _over(self, base: Source | None) -> Source | None:
+        if base is None:
+            return None
+        other = copy(self)
+        other.base, other.length = base, base.length
+        return other
 
     def sparse(self, names: tuple[str, ...]) -> Any:
         return self.base.sparse(names) if self._extra.keys().isdisjoint(names) else None

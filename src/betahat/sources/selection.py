@@ -7,11 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from betahat.sources.base import Batch, Column, Field, Labels, MemorySource, Numbers, Source, Traits, field_of_column
+from betahat.sources.base import (
+    Batch,
+    Column,
+    Field,
+    Labels,
+    MemorySource,
+    Numbers,
+    Source,
+    Traits,
+    field_of_column,
+    is_short,
+)
 from betahat.sources.columns import too_fine
 from betahat.sources.levels import as_labels, objects, positions_in
 from betahat.sources.wrapper import BatchwiseWrapper
 from betahat.support.arrays import Array, Mask
+from betahat.support.errors import listing
+from betahat.support.threads import threads_for, together
 
 _EVERY_ROW = 2**62
 
@@ -64,22 +77,59 @@ class HeldBatches(Source):
         self._fields = dict(zip(names, base.schema(names), strict=True))
         self._batches = list(base.batches(names, _EVERY_ROW))
         self.names, self.length, self.threads = names, sum(batch.length for batch in self._batches), base.threads
+        self._joined: dict[str, Column] = {}
 
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
         return tuple(self._fields[name] for name in names)
 
     def batches(self, names: Sequence[str], rows: int) -> Iterator[Batch]:
-        if rows >= self.length:
-            yield Batch(0, self.length, lambda name: joined_column(name, [batch[name] for batch in self._batches]))
+        if is_short(self.length, rows):
+            yield Batch(0, self.length, self._whole_column, partial(self._place, 0))
             return
         for batch in self._batches:
             for start in range(0, batch.length, rows):
-                stop = min(start + rows, batch.length)
-                yield Batch(batch.start + start, stop - start, partial(_rows_of, batch, slice(start, stop)))
+                stop, first = min(start + rows, batch.length), batch.start + start
+                yield Batch(
+                    first, stop - start, partial(_rows_of, batch, slice(start, stop)), partial(self._place, first)
+                )
+
+    def _whole_column(self, name: str) -> Column:
+        if name not in self._joined:
+            parts = [batch[name] for batch in self._batches]
+            self._joined[name] = parts[0] if len(parts) == 1 else joined_column(name, parts)
+        return self._joined[name]
+
+    def _place(self, start: int, rows: Sequence[int]) -> str:
+        """For rows that are counted from `start`."""
+        places = []
+        for batch in self._batches:
+            own = np.array(rows) + start - batch.start
+            if len(own := own[(own >= 0) & (own < batch.length)]):
+                places.append(batch.where(own))
+        return listing(places)
 
 
 def _rows_of(batch: Batch, rows: slice, name: str) -> Column:
     return taken(batch[name], rows)
+
+
+def with_text_read(source: Source, names: Sequence[str]) -> Source:
+    """Rows in memory, for several passes: those of these columns that are text are numbered once, side by side."""
+    texts = [name for name, kind in zip(names, source.kinds(names), strict=True) if kind == "label"]
+    if not texts:
+        return source
+    whole = collect(source, texts)
+    columns = together(whole.__getitem__, texts, threads_for(whole.length, source.threads))
+    return BatchwiseWrapper(source, partial(_with_columns, dict(zip(texts, columns, strict=True))))
+
+
+def _with_columns(columns: Mapping[str, Column], batch: Batch) -> Batch:
+    rows = slice(batch.start, batch.start + batch.length)
+
+    def load(name: str) -> Column:
+        return taken(columns[name], rows) if name in columns else batch[name]
+
+    return Batch(batch.start, batch.length, load, batch.place)
 
 
 class FilteredSource(BatchwiseWrapper):

@@ -10,6 +10,9 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+#: A loop over fewer rows ends before another thread has woken.
+_WORTH_WAKING = 20_000
+
 _pools: dict[int, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
@@ -23,9 +26,16 @@ def _pool(count: int) -> ThreadPoolExecutor:
     return _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat"))
 
 
+def threads_for(rows: int, threads: int | None) -> int | None:
+    """For tasks that each pass once over so many rows."""
+    return threads if rows >= _WORTH_WAKING else 1
+
+
 def together(task: Callable[[Item], Result], items: Sequence[Item], threads: int | None) -> list[Result]:
     """For a few short tasks. The caller does its share, which spares waking a thread and being woken by it."""
-    count = min(threads or available_threads(), len(items))
+    count = min(threads or available_threads(), len(items)) if len(items) > 1 else 1
+    if count == 1:
+        return list(map(task, items))
     waiting, results = deque(enumerate(items)), {}
 
     def work() -> None:

@@ -21,7 +21,7 @@ from betahat.sources.selection import collect
 from betahat.support.arrays import Codes, Floats, Integers, Mask
 from betahat.support.errors import DataError
 from betahat.support.limits import refuse_to_hold
-from betahat.support.threads import together
+from betahat.support.threads import threads_for, together
 
 _BATCH_ROWS = 2**19
 #: Fewer cells than this are not worth searching for repeats, unless there must be many.
@@ -56,12 +56,18 @@ def find_cells(
     counting: Counting,
     variables: Sequence[Node],
     single: Callable[[Batch], Mask | None] | None = None,
+    known: Sequence[Factor] = (),
 ) -> Cells:
-    """With `single`, which marks any rows that do not stand for one observation as False, singletons are dropped."""
+    """With `single`, which marks any rows that do not stand for one observation as False, singletons are dropped.
+
+    The first factors may be `known` already, for rows in memory.
+    """
     if source.in_memory:
         whole = source.attach(collect(source, names))
-        tasks: list[Any] = [*(partial(_factor, whole, each) for each in columns), partial(counting, whole)]
-        *factors, (keep, weights) = together(lambda task: task(), tasks, source.threads)
+        numberings = [partial(factor_of, whole, each) for each in columns[len(known) :]]
+        tasks: list[Any] = [*numberings, partial(counting, whole)]
+        *factors, (keep, weights) = together(lambda task: task(), tasks, threads_for(whole.length, source.threads))
+        factors = [*known, *factors]
         alone, values = single(whole) if single else None, _finite_values(variables, whole, keep)
     else:
         task = partial(_Combinations.of, columns, counting, variables, single)
@@ -97,7 +103,7 @@ def _counted(keys: Keys, codes: Codes, keep: Mask) -> Factor:
     return Factor(keys, codes, kernels.level_counts(codes, keep, len(keys)))
 
 
-def _factor(batch: Batch, names: Sequence[str]) -> Factor:
+def factor_of(batch: Batch, names: Sequence[str]) -> Factor:
     codes, keys = Keys.of([batch[name] for name in names])
     return _counted(keys, codes, codes >= 0)
 
@@ -144,7 +150,7 @@ class _Combinations:
         keep, weights = counting(batch)
         alone, levels, codes = single(batch) if single else None, [], []
         for names in columns:
-            factor = _factor(batch, names)
+            factor = factor_of(batch, names)
             factor = factor if keep.all() else _with_cells(_counted(factor.keys, factor.codes, keep))
             levels.append(factor.keys)
             codes.append(factor.codes[keep])

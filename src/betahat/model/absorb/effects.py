@@ -25,7 +25,7 @@ from betahat.model.absorb.listing import effect_columns
 from betahat.model.absorb.nesting import crossing_levels, is_nested
 from betahat.model.absorb.reduced import MAX_SMALLER_LEVELS
 from betahat.model.absorb.subtraction import Projection, Subtraction
-from betahat.model.absorb.within_coding import WithinCoding, slopes_coding
+from betahat.model.absorb.within_coding import slopes_coding, within_coding
 from betahat.model.absorber import Absorber, OtherColumns
 from betahat.model.cell_totals import Centred, written_out
 from betahat.model.group_moments import Groups, by_group
@@ -56,7 +56,8 @@ def within_moments(table: Doubles, scaling: Scaling, noise: Floats, tally: Tally
     side = table.shape[-1]
     table[..., 0, 1:] = table[..., 1:, 0] = Doubles(0.0)
     layout = Layout.dense(side) if len(table.shape) == 2 else by_group(Layout.dense(side))
-    noise, removed = np.vstack([np.zeros(3), noise]), np.insert(removed, 0, 0.0, -1)
+    noise = np.concatenate([np.zeros((1, 3)), noise])
+    removed = np.concatenate([np.zeros((*removed.shape[:-1], 1)), removed], -1)
     return Moments(layout, {(0, 0): table}, (), np.zeros(side), scaling, noise, tally, removed)
 
 
@@ -102,7 +103,7 @@ class Effects(Absorber):
         return self.subtraction.scaling.columns[self.slopes.numeric]
 
     def coding(self, design: Design, moments: Moments) -> Coding:
-        return WithinCoding(self.slopes)
+        return within_coding(self.slopes)
 
     def chunk(self, stack: Stack, batch: Batch, *, responses: bool) -> Chunk:
         return self._within(stack, batch, responses=responses, precise=stack.cancellation > _MOST_CANCELLATION)
@@ -198,15 +199,26 @@ class Effects(Absorber):
         nested = np.array([is_nested(design, self.index, f, source, clusters, groups) for f in range(count)]).T
         ranks = self.ranks.copy()
 
+        sizes = [np.bincount(self.index.groups_of(f), minlength=groups) for f in range(count)]
+
+        def most_for(chosen: Sequence[int]) -> Integers:
+            """The rank if the factors share nothing but the constant."""
+            return 1 + sum((sizes[f] - 1 for f in chosen), np.zeros(groups, np.int64))
+
+        share_nothing = self.exact and not self.index.trends and (self.ranks == most_for(range(count))).all()
+
         def rank_of(chosen: list[int]) -> Integers:
-            if len(chosen) > 1:
-                return self._graph(design, source).of_factors(chosen).ranks()[0]
-            return np.bincount(self.index.groups_of(chosen[0]) if chosen else np.arange(groups), minlength=groups)
+            if share_nothing or len(chosen) <= 1:
+                return most_for(chosen)
+            return self._graph(design, source).of_factors(chosen).ranks[0]
 
         # As in fixest, slopes by level always count.
         of_trends = self.ranks - rank_of(list(range(count))) if self.index.trends and nested.any() else 0
-        for pattern in np.unique(nested[nested.any(1)], axis=0):
+        pending = nested.any(1)
+        while pending.any():
+            pattern = nested[pending.argmax()]
             some = (nested == pattern).all(1)
+            pending &= ~some
             ranks[some] = (rank_of(np.flatnonzero(~pattern).tolist()) + of_trends)[some]
         return ranks
 

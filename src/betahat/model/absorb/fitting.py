@@ -1,8 +1,9 @@
 """Fitting with absorbed factors. One takes a single pass; several take one for their levels and two for the columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,21 +15,22 @@ from betahat.design.design import Design
 from betahat.design.state import needs_rows, with_state
 from betahat.kernels.double import Doubles
 from betahat.kernels.padded import as_padded
-from betahat.model.absorb.cells import Factor, find_cells
+from betahat.model.absorb.cells import Factor, factor_of, find_cells
 from betahat.model.absorb.effects import Effects, counting, index_of, within_moments
 from betahat.model.absorb.graph import Graph
 from betahat.model.absorb.index import LevelIndex, key_columns
 from betahat.model.absorb.runs import level_weights
 from betahat.model.absorb.subtraction import RESOLUTION, Projection, Subtraction
-from betahat.model.absorb.within_coding import WithinCoding, slopes_coding
+from betahat.model.absorb.within_coding import slopes_coding, within_coding
 from betahat.model.cell_totals import cell_totals, written_out
 from betahat.model.group_moments import LOG_WEIGHTS, NOBS, USED, Grouped, Groups, along_groups, group_moments
 from betahat.model.summing import accumulate, refuse_empty, refuse_ids, total_squares
 from betahat.model.unchanged import Steady, require_same_squares
 from betahat.sources.base import Batch, Source
-from betahat.sources.selection import collect
-from betahat.support.arrays import Floats, Mask
+from betahat.sources.selection import collect, with_text_read
+from betahat.support.arrays import Codes, Floats, Mask
 from betahat.support.errors import NothingToFitError
+from betahat.support.threads import together
 
 #: Effects are solved for again if a column, or what earlier columns leave of it, has shrunk by this in squares.
 _SHRUNK = 1e-3
@@ -57,20 +59,28 @@ def absorb(
 ) -> Absorbed:
     """With `levels`, the regressors' factors have those, even if some have no rows here."""
     has_one_factor = len(design.formula.absorbed) == 1 and not by and not design.formula.trends
-    watched = not source.in_memory and (bool(design.bases) or not has_one_factor)
-    rows = Steady(source, design.names) if watched else source
-    in_one_pass = has_one_factor and not _has_too_many_cells(design, source)
-    found = _one_factor(design, rows, levels) if in_one_pass else _from_cells(design, rows, by, levels)
-    return replace(found, source=source) if watched else found
+    if not has_one_factor:
+        source.keep_for_replay()
+    rows = source.hold(design.names) or (Steady(source, design.names) if design.bases or not has_one_factor else source)
+    if not has_one_factor:
+        found = _from_cells(design, rows, by, levels)
+    elif design.factors and rows.in_memory and (rows.length or 0) >= _MANY_ROWS:
+        found = _beside_factors(design, rows, levels)
+    else:
+        found = _one_factor(design, rows, levels)
+    # Later passes may want other columns, and must see whether a file has changed.
+    attached = found.source.attached if source.in_memory else None
+    return replace(found, source=source.with_attached(attached) if attached else source)
 
 
-def _has_too_many_cells(design: Design, source: Source) -> bool:
+def _beside_factors(design: Design, source: Source, levels: tuple[Levels, ...] | None) -> Absorbed:
     """Exact sums for each short level crossed with a factor cost several times what further passes in memory do."""
-    if not (design.factors and source.in_memory and (source.length or 0) >= _MANY_ROWS):
-        return False
     (names,) = key_columns(design)
-    whole = collect(source, names)
-    return _SHORT_LEVEL * len(Keys.of([whole[name] for name in names])[1]) > whole.length
+    source = with_text_read(source, names)
+    factor = factor_of(collect(source, names), names)
+    if _SHORT_LEVEL * len(factor.keys) > len(factor.codes):
+        return _from_cells(design, source, (), levels, [factor])
+    return _one_factor(design, source, levels, (factor.codes, factor.keys))
 
 
 class _Columns:
@@ -95,7 +105,7 @@ class _Columns:
         raw = own.raw()
         self.gram = slopes.of_raw(slopes.of_raw(raw).map(np.matrix_transpose))
         self.total, self.centres = raw[..., 0, 0], centres[slopes.numeric]
-        self.squares = np.maximum(np.diagonal(self.gram.hi, axis1=-2, axis2=-1), 0)
+        self.squares = np.maximum(self.gram.hi.diagonal(0, -2, -1), 0)
         self.lengths = np.sqrt(self.squares + self.centres**2 * self.total.hi[..., None])
 
     def less(self, effects: list[Doubles]) -> Subtraction:
@@ -121,14 +131,14 @@ class _Columns:
         noise[:, 0] += RESOLUTION
         if resolution:
             noise[:, 1], noise[:, 2] = noise[:, 1] + resolution * np.sqrt(self.squares / self.total.hi), 0.0
-        left = np.sqrt(np.abs(np.diagonal(table.hi, axis1=-2, axis2=-1)[..., 1:]))
+        left = np.sqrt(np.abs(table.hi.diagonal(0, -2, -1)[..., 1:]))
         units = self.moments.scaling.picked([0, *numeric])
         moments = within_moments(table, units, noise, tally, np.maximum(self.lengths - left, 0))
         return replace(moments, levels=tuple(self.slopes.levels))
 
     def left_by(self, moments: Moments) -> Floats:
         """The squares that earlier columns leave of each column and response."""
-        solution = solve(WithinCoding(self.slopes).system(moments))
+        solution = solve(within_coding(self.slopes).system(moments))
         return np.append(solution.pivots, solution.response_squares)
 
 
@@ -147,16 +157,18 @@ def _batch_rows(design: Design, columns: _Columns) -> int:
     return min(design.batch_rows, max(2**19 // len(columns.centres), 1024))
 
 
-def _one_factor(design: Design, source: Source, levels: tuple[Levels, ...] | None) -> Absorbed:
+def _one_factor(
+    design: Design, source: Source, levels: tuple[Levels, ...] | None, numbered: tuple[Codes, Keys] | None = None
+) -> Absorbed:
     (by,), singletons = key_columns(design), design.roles.singletons
     if needs_rows(design) and singletons == "drop":
         source.keep_for_replay()
-        counted = group_moments(design.only_rows(), source, by, crossed=False)
+        counted = group_moments(design.only_rows(), source, by, crossed=False, numbered=numbered)
         several = LevelIndex([by], [counted.keys[counted.counts[:, NOBS] > 1]])
         design = design.with_state(with_state(design.without(several.outside), source).state)
     elif design.bases:
         design = with_state(design, source)
-    grouped = group_moments(design, source, by, crossed=False)
+    grouped = group_moments(design, source, by, crossed=False, numbered=numbered)
     refuse_empty(grouped.moments)
     kept = grouped.counts[:, NOBS] > (singletons == "drop")
     if not kept.any():
@@ -215,10 +227,15 @@ def _is_single(design: Design, batch: Batch) -> Mask | None:
     return None if freq is None else np.asarray(freq == 1)
 
 
-def _from_cells(design: Design, source: Source, by: Sequence[str], levels: tuple[Levels, ...] | None) -> Absorbed:
-    source.keep_for_replay()
+def _from_cells(
+    design: Design, source: Source, by: Sequence[str], levels: tuple[Levels, ...] | None, known: Sequence[Factor] = ()
+) -> Absorbed:
+    if source.in_memory:
+        source = with_text_read(source, design.names)
     names, single = key_columns(design, by), partial(_is_single, design) if design.roles.singletons == "drop" else None
-    cells = find_cells(source, design.names, names, partial(counting, design), design.formula.trend_variables, single)
+    cells = find_cells(
+        source, design.names, names, partial(counting, design), design.formula.trend_variables, single, known
+    )
     keys: list[Keys] = [factor.keys for factor in cells.factors]
     if cells.found and not len(keys[0]):
         raise _nothing_left()
@@ -239,7 +256,6 @@ def _from_cells(design: Design, source: Source, by: Sequence[str], levels: tuple
     index, trends = index_of(cells, names, groups), design.formula.trends
     graph = Graph.of(index, cells, trends, moments.scaling, count, source.threads)
     index = graph.index
-    ranks, exact = graph.ranks()
     projection = Projection(
         graph, source, design.names, _batch_rows(design, columns), partial(columns.chunk, restricted)
     )
@@ -252,24 +268,31 @@ def _from_cells(design: Design, source: Source, by: Sequence[str], levels: tuple
         within, padded = columns.within(tables if groups else tables[0], moments.tally), None
     overall = np.atleast_2d(total_squares(moments, True, _responses(design)).hi)
     totals = level_weights(cells.factors[0], graph.weights) if len(keys) == 1 else None
-    effects = Effects(index, columns.slopes, subtraction, ranks, exact, overall, totals, None, graph, padded)
+    effects = Effects(index, columns.slopes, subtraction, *graph.ranks, overall, totals, None, graph, padded)
     return Absorbed(design, within, effects, groups, source)
+
+
+def _level_sums(projection: Projection, columns: _Columns, start: Subtraction, design: Design) -> list[Floats]:
+    """Of the centred columns: a padded table for each part."""
+    source, graph = projection.source, projection.graph
+    if not source.in_memory:
+        return [as_padded(each.hi[:, 1:]) for each in projection.level_sums(start)]
+
+    def chunk_of(batch: Batch) -> Chunk:
+        return written_out(columns.slopes, design.chunk(batch), start.scaling, range(len(columns.centres)))
+
+    cells = [(graph.factors[f].codes, graph.index.sizes[f]) for f in graph.index.owners]
+    return cell_totals(source, chunk_of, columns.centres, cells, loadings=graph.part_loadings).tables
 
 
 def _in_float64(
     projection: Projection, columns: _Columns, start: Subtraction, design: Design
 ) -> tuple[Subtraction, Moments | None, list[Floats]]:
     """A first solution; its moments, unless too much has cancelled; and the effects as padded tables."""
-    source, graph, side = projection.source, projection.graph, len(columns.centres)
-    if source.in_memory:
-
-        def chunk_of(batch: Batch) -> Chunk:
-            return written_out(columns.slopes, design.chunk(batch), start.scaling, range(side))
-
-        cells = [(graph.factors[f].codes, graph.index.sizes[f]) for f in graph.index.owners]
-        sums = cell_totals(source, chunk_of, columns.centres, cells, loadings=graph.part_loadings).tables
-    else:
-        sums = [as_padded(each.hi[:, 1:]) for each in projection.level_sums(start)]
+    graph, side = projection.graph, len(columns.centres)
+    # Much of the work on the graph takes one thread, so it is done meanwhile.
+    tasks: list[Callable[[], Any]] = [partial(_level_sums, projection, columns, start, design), projection.prepare]
+    sums, _ = together(lambda task: task(), tasks, graph.threads if projection.source.in_memory else 1)
     squares, tally, projector = columns.squares, columns.moments.tally, projection.projector
     # Small data can afford more than the nine digits that are promised.
     goal = 1e-19 if tally.rows > 50_000 else 1e-24

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, partial, reduce
 from itertools import combinations, groupby
 
 import numpy as np
@@ -21,6 +22,7 @@ from betahat.model.absorb.trends import Trend, fit_trends
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.errors import DataError, LimitError
 from betahat.support.lazy import lazy
+from betahat.support.threads import threads_for
 
 #: A sum of the null vector's entries that is larger than this is not rounding. The entries are about 1.
 NOT_ZERO = 1e-6
@@ -58,6 +60,7 @@ class Graph:
             found = fit_trends(f, nodes, values, factor.codes, given, level_weights(factor, weights))
             trends, loadings = trends + found[0], loadings + found[1]
         index, cells_are_rows = replace(index, trends=trends), cells.codes_of_rows is not None
+        threads = threads_for(len(cells.factors[0].codes), threads)
         return Graph(index, cells.factors, weights, group_count, threads, loadings, cells_are_rows)
 
     @property
@@ -103,11 +106,12 @@ class Graph:
         return self._reduced_of(self._runs)
 
     def projector(self) -> Projector:
-        return Projector(self._of_parts, self.weights, self._runs, self.sets, self._reduced, self.threads)
+        return Projector(self._of_parts, self.weights, self._runs, self.sets, lambda: self._reduced, self.threads)
 
     def _by_group(self, factor: int, marked: Mask | None = None) -> Integers:
         return np.bincount(self.index.groups_of(factor), marked, self.group_count).astype(np.int64)
 
+    @lazy
     def ranks(self) -> tuple[Integers, bool]:
         """The rank of the dummies in each group, and whether it is exact.
 
@@ -124,7 +128,7 @@ class Graph:
             return ranks + self._reduced.ranks, True
         ranks += sum((self._by_group(each.factor, each.scales > 0) for each in trends if each.factor != order[0]), none)
         for k, factor in enumerate(order[1:], 1):
-            ranks = ranks + np.min([self._free_levels(larger, factor) for larger in order[:k]], 0)
+            ranks = ranks + reduce(np.minimum, [self._free_levels(larger, factor) for larger in order[:k]])
         return ranks, is_exact
 
     def _free_levels(self, larger: int, factor: int) -> Integers:
@@ -187,7 +191,7 @@ class Graph:
         """Random effects, less what the cells recover of them. Weights would change nothing but the difficulty."""
         factors, runs, rng = self._of_parts, self._runs.unweighted(), np.random.default_rng(0)
         weights = self.weights if runs.has_trends else None
-        reduced = self._reduced if weights is self.weights else self._reduced_of(runs)
+        reduced = (lambda: self._reduced) if weights is self.weights else cache(partial(self._reduced_of, runs))
         projector = Projector(factors, weights, runs, self.sets, reduced, self.threads)
         null, kept = [rng.standard_normal(len(factor.keys)) for factor in factors], factors[0].codes >= 0
         for entries, trend in zip(null[len(self.factors) :], self.index.trends, strict=True):

@@ -18,6 +18,7 @@ import numpy as np
 
 from betahat.algebra.narrow import cross
 from betahat.kernels import run_loops as kernels
+from betahat.kernels.banded import solve_banded
 from betahat.kernels.padded import as_padded, padded_table
 from betahat.kernels.sweeps import AGAINST_MEANS, APPLY, FROM_MEANS, sweep
 from betahat.kernels.tracing import LANES
@@ -87,12 +88,14 @@ class _Block:
         if len(self._diagonal) < 32 or self._pairs > 50 * count + 10**6:
             return
         from scipy import sparse
-        from scipy.linalg import cho_solve_banded, cholesky_banded
+        from scipy.linalg import cholesky_banded
         from scipy.sparse.csgraph import reverse_cuthill_mckee
 
         size, found = len(self._diagonal), self._ends[-1]
-        scaled = self._shares[:found] / np.repeat(np.sqrt(self._totals), np.diff(self._ends))
-        runs = sparse.csr_array((scaled, self._levels[:found] - self.span.start, self._ends), (len(self._totals), size))
+        linking = np.flatnonzero(np.diff(self._ends))
+        ends = np.append(self._ends[linking], found)
+        scaled = self._shares[:found] / np.repeat(np.sqrt(self._totals[linking]), np.diff(ends))
+        runs = sparse.csr_array((scaled, self._levels[:found] - self.span.start, ends), (len(linking), size))
         graph = (runs.T @ runs).tocsr()
         order = reverse_cuthill_mckee(graph, symmetric_mode=True)
         place, edges = np.argsort(order), graph.tocoo()
@@ -110,9 +113,7 @@ class _Block:
             factor = cholesky_banded(band, lower=True, overwrite_ab=True, check_finite=False)
         except np.linalg.LinAlgError:  # Weights so uneven that the block is singular to rounding.
             return
-        self._solve = lambda residual: cho_solve_banded(
-            (factor, True), residual.take(order, 1).T, check_finite=False
-        ).T.take(place, 1)
+        self._solve = lambda residual: solve_banded(factor, residual.take(order, 1)).take(place, 1)
 
     def precondition(self, residual: Floats) -> Floats:
         # The factor allows for the block's null direction, so that every block's eigenvalues centre on 1.
@@ -128,20 +129,26 @@ class Projector:
         weights: Floats | None,
         runs: Runs,
         sets: dict[tuple[int, int], Sets],
-        reduced: Reduced | None,
+        reduced: Callable[[], Reduced | None],
         threads: int | None,
     ) -> None:
         """`factors` has that of each part."""
         self._factors, self._cell_weights, self._runs, self._sets = factors, weights, runs, sets
         self._reduced, self._threads = reduced, threads
-        cells = runs.starts[-1]
+        cells = int(runs.starts[-1])
         # A fixed number of pieces, so that the result does not depend on the threads.
         pieces = 1 if cells < 50_000 else 2 if cells < 1000 * runs.firsts[-1] else 8
-        self._pieces = list(pairwise(runs.starts.searchsorted(np.linspace(0, cells, pieces + 1)).tolist()))
+        self._pieces = list(
+            pairwise(runs.starts.searchsorted([cells * k // pieces for k in range(pieces + 1)]).tolist())
+        )
         self._spans = [slice(*ends) for ends in pairwise(runs.firsts.tolist())]
         self._level_weights = [level_weights(factors[part], weights) for part in runs.smaller]
         self._hard = False
-        self._direct = reduced if runs.has_trends and reduced is not None and reduced.whiteners is not None else None
+        self._direct = self._factorised() if runs.has_trends else None
+
+    def _factorised(self) -> Reduced | None:
+        reduced = self._reduced()
+        return None if reduced is None or reduced.whiteners is None else reduced
 
     @lazy
     def _blocks(self) -> list[_Block]:
@@ -153,6 +160,11 @@ class Projector:
 
         return together(block, range(len(runs.smaller) - len(runs.loadings)), self._threads)
 
+    def prepare(self) -> None:
+        """What `solve` would otherwise do when it first needs it."""
+        if self._direct is None:
+            _ = self._blocks
+
     def bulk(self, effects: Sequence[Floats]) -> Floats:
         """Each column's squares in the smaller factors' effects, before those cancel. Rounding is relative to it."""
         squares = np.zeros(effects[0].shape[1])
@@ -161,10 +173,8 @@ class Projector:
         return squares
 
     def _strengthen(self) -> None:
-        if self._reduced is not None and self._reduced.whiteners is not None:
-            self._direct = self._reduced
-            return
-        for block in self._blocks:
+        self._direct = self._factorised()
+        for block in () if self._direct else self._blocks:
             block.factorise()
 
     def _precondition(self, residual: Floats) -> Floats:
@@ -172,7 +182,7 @@ class Projector:
             return self._direct.solve(residual)
         steps = [block.precondition(residual[:, block.span]) for block in self._blocks]
         trends = zip(self._spans[len(steps) :], self._level_weights[len(steps) :], strict=True)
-        return np.hstack([*steps, *(residual[:, span] / weights for span, weights in trends)])
+        return np.concatenate([*steps, *(residual[:, span] / weights for span, weights in trends)], 1)
 
     def _sweep(self, mode: int, effects: Floats, means: Floats) -> Floats:
         padded, runs = as_padded(effects), self._runs
@@ -196,7 +206,7 @@ class Projector:
         runs = self._runs
         means = padded_table(len(runs.own) * len(runs.totals), width)
         effects, explained = [means] * len(sums), np.zeros((width, width))
-        for part, own in zip(runs.own, np.split(means, len(runs.own)), strict=True):
+        for part, own in zip(runs.own, means.reshape(len(runs.own), len(runs.totals), -1), strict=True):
             effects[part] = np.divide(sums[part], runs.totals[:, None], out=own)
             explained += cross(sums[part].T, own.T)[:width, :width]
         if not runs.smaller:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.algebra.chunk import Chunk, feed
-from betahat.algebra.keyed import Keys, Pile, spread
+from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.algebra.moments import Block, Layout, Levels
 from betahat.algebra.scaling import Scaling
 from betahat.algebra.solution import System, solve
@@ -88,38 +88,30 @@ class Subtraction:
         return Chunk(layout, columns, chunk.keep, chunk.weights, (), chunk.levels, chunk.unseen)
 
 
-@dataclass
-class _CodedSums:
-    """Double-doubles for those codes that have occurred."""
-
-    keys: Keys
-    sums: Doubles
-
-    def __add__(self, other: "_CodedSums") -> "_CodedSums":
-        keys, picks = self.keys.union(other.keys)
-        sums = other.sums.map(lambda half: spread(half, picks))
-        sums[: len(self.keys)] = sums[: len(self.keys)] + self.sums
-        return _CodedSums(keys, sums)
-
-    def for_all(self, count: int) -> Doubles:
-        sums = Doubles.zeros(count, *self.sums.shape[1:])
-        sums[self.keys.columns[0]] = self.sums
-        return sums
+#: Of those codes that have occurred.
+_SumsByCode = Pile[KeyedSums[Doubles]]
 
 
-def _summed(chunk: Chunk, codes: Codes, *, products: bool) -> Pile[_CodedSums]:
+def _for_all(pile: _SumsByCode, count: int) -> Doubles:
+    found = pile.total()
+    sums = Doubles.zeros(count, *found.values.shape[1:])
+    sums[found.keys.columns[0]] = found.values
+    return sums
+
+
+def _summed(chunk: Chunk, codes: Codes, *, products: bool) -> _SumsByCode:
     """By code: the weight and the sum of each column or, with `products`, all the moments."""
     own, keys = Keys.of([Numbers(codes, ~chunk.keep)])
     plain = replace(chunk, keep=chunk.keep.copy(), levels=())
     moments = with_groups(plain, own, len(keys), products).moments(lead=1, shift=False).unscaled()
-    return Pile([_CodedSums(keys, moments.tables[0, 0] if products else moments.by_cell())])
+    return Pile([KeyedSums(keys, moments.tables[0, 0] if products else moments.by_cell())])
 
 
 def _times(chunk: Chunk, loadings: Doubles) -> Chunk:
     return replace(chunk, columns=[feed(Doubles(high, low) * loadings) for high, low, _ in chunk.single_columns()])
 
 
-def _by_part(chunk: Chunk, located: Located) -> list[Pile[_CodedSums]]:
+def _by_part(chunk: Chunk, located: Located) -> list[_SumsByCode]:
     sums = [_summed(chunk, codes, products=False) for codes in located.factor_codes]
     return sums + [_summed(_times(chunk, loadings), codes, products=False) for codes, loadings in located.trends]
 
@@ -138,10 +130,15 @@ class Projection:
     def projector(self) -> Projector:
         return self.graph.projector()
 
+    def prepare(self) -> None:
+        """Work out all that depends on the levels alone."""
+        _ = self.graph.ranks
+        self.projector.prepare()
+
     def _pass(
         self,
         subtraction: Subtraction,
-        sums_of: Callable[[Chunk, Located], list[Pile[_CodedSums]]],
+        sums_of: Callable[[Chunk, Located], list[_SumsByCode]],
         counts: Sequence[int],
         *,
         products: bool,
@@ -150,7 +147,7 @@ class Projection:
         """Sums for each way of classing the rows by their levels; and then, with `products`, each group's moments."""
         index, chunk_of = self.graph.index, self.chunk_of
 
-        def task(batch: Batch) -> list[Pile[_CodedSums]]:
+        def task(batch: Batch) -> list[_SumsByCode]:
             located = index.locate(batch)
             chunk = subtraction.within(chunk_of(batch), located, precise=precise)
             sums = sums_of(chunk, located)
@@ -159,14 +156,12 @@ class Projection:
             if index.groups is not None:
                 return [*sums, _summed(chunk, index.groups[0][located.codes[0]], products=True)]
             table = chunk.moments(shift=False).unscaled().tables[0, 0]
-            return [*sums, Pile([_CodedSums(Keys((np.zeros(1, np.int32),)), table[None])])]
+            return [*sums, Pile([KeyedSums(Keys((np.zeros(1, np.int32),)), table[None])])]
 
         # A batch pays for each level that it holds, so it should hold several rows of each.
         rows = max(self.batch_rows, min(4 * max([*counts, self.graph.group_count]), 2**22 // len(subtraction.centres)))
         piles = self.source.reduce(self.names, task, lambda a, b: list(map(Pile.__add__, a, b)), rows)
-        return [
-            pile.total().for_all(count) for pile, count in zip(piles, [*counts, self.graph.group_count], strict=False)
-        ]
+        return [_for_all(pile, count) for pile, count in zip(piles, [*counts, self.graph.group_count], strict=False)]
 
     def level_sums(self, subtraction: Subtraction) -> list[Doubles]:
         """For each part: levels × their weight and their sums of what is left."""
@@ -180,7 +175,7 @@ class Projection:
         """columns × cells: what is left, in a form that the `within` library can take."""
         own, cells = Keys.of([Numbers(factor.codes, factor.codes < 0) for factor in self.graph.factors])
 
-        def by_cell(chunk: Chunk, located: Located) -> list[Pile[_CodedSums]]:
+        def by_cell(chunk: Chunk, located: Located) -> list[_SumsByCode]:
             return [_summed(chunk, cells.codes(list(map(Numbers, located.codes))), products=False)]
 
         (sums,) = self._pass(subtraction, by_cell, [len(cells)], products=False)

@@ -1,12 +1,13 @@
 """The model's own names and terms, for moments and chunks whose columns are written out within the effects."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from betahat.algebra.moments import Levels, Moments
 from betahat.algebra.solution import System
-from betahat.design.coding import Coding
+from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
@@ -15,7 +16,18 @@ from betahat.support.arrays import Floats
 
 def slopes_coding(design: Design, levels: Sequence[Levels]) -> Coding:
     """The model's columns but the intercept, which the effects hold."""
-    return Coding(design, levels, [term for term in design.formula.terms if term])
+    return _without_intercept(coding_of(design, levels))
+
+
+@lru_cache(32)
+def _without_intercept(coding: Coding) -> Coding:
+    return coding.recoded([coded.term for coded in coding.terms if coded.term])
+
+
+@lru_cache(32)
+def within_coding(slopes: Coding) -> "WithinCoding":
+    """Small fits are mostly overhead, so recent ones are remembered."""
+    return WithinCoding(slopes)
 
 
 class WithinCoding(Coding):
