@@ -16,23 +16,24 @@ from betahat.covariance.cluster_blocks import (
     diagonalised,
     link_of,
     powers,
-    refuse_too_large,
-    weight_roots,
     zero_below,
 )
+from betahat.covariance.cluster_products import cluster_products
 from betahat.covariance.covariances import Covariances, Wordings, squared_by_group
 from betahat.covariance.directions import Marked
 from betahat.covariance.hc_factors import cluster_factor
 from betahat.covariance.satterthwaite import Satterthwaite
-from betahat.model.partition import ClassSums, Partition, groups_of
-from betahat.model.rows import Rows, reduce_rows
+from betahat.model.partition import groups_of
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.errors import listing, quoted
+from betahat.support.threads import together
 
 #: Below this leverage of a cluster, a few terms of a series are quicker than an eigendecomposition.
 _LIGHT = 0.01
+#: The series is summed for this many numbers at a time, which stay in cache.
+_CACHED = 2**15
 
 
 def adjusted(
@@ -64,32 +65,9 @@ def adjusted(
     return Covariances(meat, counts - 1, wordings_of([counts]).noting(notes), blind=blind, degrees=found.degrees)
 
 
-def _cluster_products(stack: Stack, source: Source, names: Sequence[str], doubled: bool) -> tuple[Keys, Floats]:
-    """Each cluster's U'U, beside its U'e."""
-    rank = stack.dimensions
-    side = 2 * rank if doubled else rank
-
-    def task(rows: Rows[Stack]) -> ClassSums:
-        clusters, columns, residuals = Partition(rows, names), rows.basis, rows.pearsons
-        refuse_too_large(clusters.size * side * side)
-        if doubled:
-            roots = weight_roots(rows)
-            columns, residuals = np.vstack([columns / roots, columns * roots]), residuals / roots
-        return clusters.holding(clusters.products(rows.counted(columns), np.vstack([columns, residuals])))
-
-    def merge(first: ClassSums, second: ClassSums) -> ClassSums:
-        both = first + second
-        refuse_too_large(len(both.parts[0].keys) * side * side)
-        return both
-
-    sums = reduce_rows(stack, source, task, merge, names).total()
-    refuse_too_large(len(sums.keys) * side * side)
-    return sums.keys, sums.values.reshape(len(sums.keys), side, -1)
-
-
 def _from_products(stack: Stack, source: Source, kind: str, names: Sequence[str], doubled: bool) -> Adjustment:
     """Everything follows from U'U and U'e, so the rows stream by, and no matrix has a side as long as a cluster."""
-    keys, products = _cluster_products(stack, source, names, doubled)
+    keys, products = cluster_products(stack, source, names, doubled)
     rank, side, groups = stack.dimensions, products.shape[1], groups_of(stack, keys)
     grams, links, link = products[..., :side], np.broadcast_to(np.eye(side), (stack.group_count, side, side)), None
     if doubled:
@@ -99,7 +77,7 @@ def _from_products(stack: Stack, source: Source, kind: str, names: Sequence[str]
     # CR2's degrees of freedom need the wanted columns adjusted too.
     targets, linked = products[..., side - rank if kind == "CR2" else side :], grams if link is None else grams @ link
     norms = np.sqrt(np.einsum("gij,gij->g", linked, linked))
-    found = _by_series(kind, linked, targets, norms.max(initial=0, where=norms < _LIGHT))
+    found = _by_series(kind, linked, targets, norms.max(initial=0, where=norms < _LIGHT), source.threads)
     heavy = np.flatnonzero(norms >= _LIGHT)
     found[heavy], roots, singular = _by_eigenvalues(
         kind, grams[heavy], None if link is None else link[heavy], targets[heavy], zero_below(stack, doubled)
@@ -113,16 +91,22 @@ def _from_products(stack: Stack, source: Source, kind: str, names: Sequence[str]
     return Adjustment(keys, scores, roots[singular][:, :rank], blind_clusters.astype(np.int32), degrees)
 
 
-def _by_series(kind: str, linked: Floats, targets: Floats, largest: float) -> Floats:
+def _by_series(kind: str, linked: Floats, targets: Floats, largest: float, threads: int | None) -> Floats:
     """The power of I − U'UC times the targets, by the binomial series, wherever U'UC's norm is up to `largest`."""
     exponent = 0.5 if kind == "CR2" else 1.0
     terms = math.ceil(math.log(2.0**-53, largest)) if largest else 1
-    total = targets.copy()
-    for k in range(terms - 1, 0, -1):
-        total = linked @ total
-        total *= (exponent + k - 1) / k
-        total += targets
-    return total
+    found, step = np.empty(targets.shape), max(_CACHED // math.prod(targets.shape[1:]), 1)
+
+    def of_some(clusters: slice) -> None:
+        total = own = np.ascontiguousarray(targets[clusters])
+        for k in range(terms - 1, 0, -1):
+            total = linked[clusters] @ total
+            total *= (exponent + k - 1) / k
+            total += own
+        found[clusters] = total
+
+    together(of_some, [slice(start, start + step) for start in range(0, len(found), step)], threads)
+    return found
 
 
 def _by_eigenvalues(

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from betahat.algebra.keyed import summed
+from betahat.algebra.narrow import cross, mixed
 from betahat.covariance.covariances import squared_by_group
 from betahat.support.arrays import Codes, Floats, Mask
 from betahat.support.errors import UsageError
@@ -84,9 +85,7 @@ class Satterthwaite(Degrees):
     def _of(self, units: Floats) -> Floats:
         count = len(self.links)
         of_clusters = units.mT if count == 1 else units.mT[self.groups]
-        variances = ((self.own @ of_clusters) * of_clusters).sum(1).T
-        # Both are directions × shared columns × clusters.
-        roots = np.ascontiguousarray((self.shared @ of_clusters).transpose(2, 1, 0))
+        variances, roots = self._along_all(units[0]) if count == 1 else self._along_each(of_clusters)
         linked = self._linked(roots)
         crossing = np.zeros_like(variances)
         if self.crossings is not None:
@@ -97,6 +96,18 @@ class Satterthwaite(Degrees):
         totals, squares, added = (summed(each, self.groups, count).T for each in (variances, variances**2, crossing))
         degrees: Floats = totals**2 / (squares + np.maximum(self._between_clusters(roots, linked) + added, 0))
         return degrees
+
+    def _along_each(self, units: Floats) -> tuple[Floats, Floats]:
+        """The variances, directions × clusters; and the roots, directions × shared columns × clusters."""
+        roots = np.ascontiguousarray((self.shared @ units).transpose(2, 1, 0))
+        return ((self.own @ units) * units).sum(1).T, roots
+
+    def _along_all(self, units: Floats) -> tuple[Floats, Floats]:
+        """The same where the clusters share their directions × coordinates, so that a product serves many at once."""
+        clusters, side, rank = self.shared.shape
+        outer = (units[:, :, None] * units[:, None]).reshape(len(units), rank * rank)
+        roots = cross(self.shared.reshape(clusters * side, rank), units).reshape(clusters, side, len(units))
+        return mixed(outer, self.own.reshape(clusters, rank * rank).T), np.ascontiguousarray(roots.T)
 
     def _linked(self, roots: Floats) -> Floats:
         if len(self.links) == 1:
