@@ -256,7 +256,9 @@ class Coding:
 
     def columns(self, chunk: Chunk, scaling: Scaling, wanted: Sequence[int]) -> list[Doubles]:
         """Some of the model's columns and responses, written out in working units. Unkept rows hold anything."""
-        plain = [(np.broadcast_to(1.0, len(chunk.keep)), None, EXACT), *chunk.single_columns()]
+        plain = dict(enumerate(chunk.single_columns(), 1))
+        if any(self.numeric[k] == 0 for k in wanted):
+            plain[0] = np.broadcast_to(1.0, len(chunk.keep)), None, EXACT
         in_cells = {
             k
             for coded in self.terms

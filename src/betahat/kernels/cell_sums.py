@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.kernels.aligned import address_of
 from betahat.kernels.jit import Function, array, inlined, kernel
 from betahat.kernels.padded import ROW_STEPS, load_row, row_step, store_row
 from betahat.kernels.tile import SHIFT, describe, fill, plain_records, tile_rows
@@ -45,8 +46,8 @@ class TableByCell(NamedTuple):
         return TableByCell(self.cells[rows], self.table, None if self.loadings is None else self.loadings[rows])
 
     def addresses(self) -> tuple[int, int, int, int]:
-        loadings = 0 if self.loadings is None else self.loadings.ctypes.data
-        return self.cells.ctypes.data, self.table.ctypes.data, len(self.table), loadings
+        loadings = 0 if self.loadings is None else address_of(self.loadings)
+        return address_of(self.cells), address_of(self.table), len(self.table), loadings
 
 
 @inlined

@@ -7,11 +7,11 @@ not; in the latter every other column is 0 as well.
 
 import math
 from collections.abc import Sequence
-from ctypes import c_size_t
 from typing import Any
 
 import numpy as np
 
+from betahat.kernels.aligned import address_of
 from betahat.kernels.jit import helper
 from betahat.kernels.tracing import LANES, exact_sum, fma
 from betahat.kernels.vector import (
@@ -35,7 +35,7 @@ from betahat.kernels.vector import (
     store,
     store_double,
 )
-from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.arrays import Floats, Integers
 
 # A column is described by one row of four integers...
 ADDRESS, STRIDE, FORMAT, LOW = 0, 8, 16, 24
@@ -53,11 +53,6 @@ ROW_MULTIPLE = 16
 _FEW_COLUMNS = 32
 
 
-def _address(values: Array) -> int:
-    """`values.ctypes.data` at a tenth of the cost: NumPy's C interface puts it right after the object header."""
-    return c_size_t.from_address(id(values) + object.__basicsize__).value
-
-
 def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
     """Descriptors for column 0 and for these (values, low halves, ...), which must outlive their use.
 
@@ -67,9 +62,9 @@ def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
     flat = [0, 0, 0, 0]
     for column in columns:
         values, low = column[0], column[1]
-        start, steps, form = _address(values), values.strides, FORMATS[values.dtype]
+        start, steps, form = address_of(values), values.strides, FORMATS[values.dtype]
         if len(steps) == 1:
-            flat += start, steps[0], form, 0 if low is None else _address(low)
+            flat += start, steps[0], form, 0 if low is None else address_of(low)
         elif values.shape[1] <= _FEW_COLUMNS:
             for k in range(values.shape[1]):
                 flat += start + k * steps[1], steps[0], form, 0
