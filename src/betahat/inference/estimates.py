@@ -99,7 +99,9 @@ def rows_like(
             raise UsageError(f"{option}= takes an array here. Columns are found under the names that the fit used.")
         columns[name] = values
     fields, text = origin.fields, text_columns(model)
-    return new_data(design, fields, data, design.names, y=y, arrays=columns, text=text, progress=progress)
+    return new_data(
+        design, fields, data, design.names, y=y, arrays=columns, text=text, progress=progress, applies_where=True
+    )
 
 
 @dataclass(eq=False, repr=False)

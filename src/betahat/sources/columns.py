@@ -29,7 +29,7 @@ from betahat.sources.base import (
     Traits,
 )
 from betahat.sources.levels import as_labels, as_levels, exact_level, merged, objects, text_labels
-from betahat.sources.wrapper import Wrapper
+from betahat.sources.wrapper import AmendedBatch, Wrapper
 from betahat.sources.zones import zone_name
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import DataError, quoted
@@ -358,11 +358,12 @@ def pandas_source(frame: Any, *, with_index: bool) -> ColumnsSource:
     """`with_index` adds the named levels of the index, unless a column has the name."""
     labels, index = frame.columns.tolist(), frame.index
     names = list(map(str, labels))
+    by_name = dict(zip(reversed(names), reversed(labels), strict=True))
     named = index.names if with_index else ()
-    levels = {str(name): name for name in named if name is not None and str(name) not in names}
+    levels = {str(name): name for name in named if name is not None and str(name) not in by_name}
 
     def fetch(name: str) -> Any:
-        return index.get_level_values(levels[name]) if name in levels else frame[labels[names.index(name)]]
+        return index.get_level_values(levels[name]) if name in levels else frame[by_name[name]]
 
     source = ColumnsSource([*names, *levels], fetch, len(frame), index)
     if levels:
@@ -397,7 +398,9 @@ class JoinedSource(Wrapper):
         for batch in self.base.batches([name for name in names if name not in self._extra], rows):
             stop = batch.start + batch.length
             self._check(stop, at_least=True)
-            yield Batch(batch.start, batch.length, partial(self._column, batch), batch.place)
+            yield AmendedBatch(
+                batch, {name: partial(extra.read, batch.start, stop) for name, extra in self._extra.items()}
+            )
         self._check(stop)
 
     def held(self, names: Sequence[str]) -> Source | None:
@@ -415,6 +418,3 @@ class JoinedSource(Wrapper):
 
     def sparse(self, names: tuple[str, ...]) -> Any:
         return self.base.sparse(names) if self._extra.keys().isdisjoint(names) else None
-
-    def _column(self, batch: Batch, name: str) -> Column:
-        return self._extra[name].read(batch.start, batch.start + batch.length) if name in self._extra else batch[name]

@@ -21,7 +21,7 @@ from betahat.sources.base import (
 )
 from betahat.sources.columns import too_fine
 from betahat.sources.levels import as_labels, objects, positions_in
-from betahat.sources.wrapper import BatchwiseWrapper
+from betahat.sources.wrapper import AmendedBatch, BatchwiseWrapper
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import listing
 from betahat.support.threads import threads_for, together
@@ -125,11 +125,7 @@ def with_text_read(source: Source, names: Sequence[str]) -> Source:
 
 def _with_columns(columns: Mapping[str, Column], batch: Batch) -> Batch:
     rows = slice(batch.start, batch.start + batch.length)
-
-    def load(name: str) -> Column:
-        return taken(columns[name], rows) if name in columns else batch[name]
-
-    return Batch(batch.start, batch.length, load, batch.place)
+    return AmendedBatch(batch, {name: partial(taken, column, rows) for name, column in columns.items()})
 
 
 class FilteredSource(BatchwiseWrapper):

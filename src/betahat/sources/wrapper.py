@@ -1,13 +1,30 @@
 """Sources that show another source's rows differently."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
 from functools import partial
 from typing import Any
 
-from betahat.sources.base import Batch, Condition, Field, Result, Source, Traits
+from betahat.sources.base import Batch, Column, Condition, Field, Result, Source, Traits
+from betahat.support.arrays import Array
 
 View = Callable[[Batch], Batch]
+
+
+class AmendedBatch(Batch):
+    """Another batch's rows with these columns too, or in place of its own."""
+
+    __slots__ = ("_base", "_loaders")
+
+    def __init__(self, base: Batch, loaders: Mapping[str, Callable[[], Column]]) -> None:
+        def load(name: str) -> Column:
+            return loaders[name]() if name in loaders else base[name]
+
+        super().__init__(base.start, base.length, load, base.place)
+        self._base, self._loaders = base, loaders
+
+    def matrix(self, names: tuple[str, ...]) -> Array | None:
+        return self._base.matrix(names) if self._loaders.keys().isdisjoint(names) else None
 
 
 class Wrapper(Source):
