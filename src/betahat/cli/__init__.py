@@ -5,6 +5,7 @@ import sys
 import warnings
 from typing import Any
 
+from betahat.cli.collector import collect_seldom
 from betahat.cli.commands import betahat
 from betahat.cli.output import discard, say
 from betahat.cli.signals import exit_on_signals
@@ -21,6 +22,7 @@ def main() -> None:
             # Windows would give a file or a pipe a code page that has no mathematical letters.
             stream.reconfigure(encoding=stream.encoding if stream.isatty() else "utf-8", errors="backslashreplace")
     exit_on_signals()
+    collect_seldom()
     warnings.showwarning = _show_warning  # type: ignore[assignment]
     warnings.simplefilter("default", BetahatWarning)
     try:

@@ -2,7 +2,6 @@
 
 import re
 from datetime import UTC, datetime, tzinfo
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from betahat.support.errors import DataError, quoted
 
@@ -29,6 +28,8 @@ def zone_of(name: str | None) -> tzinfo:
         return UTC
     if is_offset(name):
         return datetime.strptime(name, "%z").tzinfo or UTC
+    from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
     try:
         return ZoneInfo(name)
     except (ZoneInfoNotFoundError, ValueError, OSError):

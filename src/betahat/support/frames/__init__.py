@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
-from betahat.support.markup.table_cells import Caption as Caption
+from betahat.support.markup.caption import Caption as Caption
 
 if TYPE_CHECKING:
     import pandas as pd

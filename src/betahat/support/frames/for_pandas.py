@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from betahat.support.frames.showing import document_of
+from betahat.support.markup.caption import Caption
 from betahat.support.markup.document import Document
-from betahat.support.markup.table_cells import Caption
 
 
 class _AnyFrame(type):

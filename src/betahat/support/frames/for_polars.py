@@ -5,7 +5,7 @@ from typing import Any
 import polars as pl
 
 from betahat.support.frames.showing import document_of
-from betahat.support.markup.table_cells import Caption
+from betahat.support.markup.caption import Caption
 
 
 class PolarsTable(pl.DataFrame):

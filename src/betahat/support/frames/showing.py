@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from betahat.support.markup.caption import Caption
 from betahat.support.markup.document import Document
-from betahat.support.markup.table_cells import Caption, table_document
+from betahat.support.markup.table_cells import table_document
 
 #: A longer table shows only this many rows from each end.
 _MOST_ROWS, _END_ROWS = 200, 10

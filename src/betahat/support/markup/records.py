@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from betahat.support.markup.table_cells import Caption, column_cells, table_document
+from betahat.support.markup.caption import Caption
 
 Record = TypeVar("Record")
 
@@ -27,6 +27,7 @@ def _parts(record: Any) -> tuple[dict[str, list[Any]], Caption]:
 
 def _as_text(record: Any) -> str:
     """One line for the numbers, so that a list of records reads well too."""
+    from betahat.support.markup.table_cells import column_cells
     from betahat.support.markup.terminal import printable, wrapped
 
     columns, caption = _parts(record)
@@ -36,4 +37,6 @@ def _as_text(record: Any) -> str:
 
 
 def _as_html(record: Any) -> str:
+    from betahat.support.markup.table_cells import table_document
+
     return table_document(*_parts(record)).html()

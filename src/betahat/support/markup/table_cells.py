@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
+from betahat.support.markup.caption import Caption
 from betahat.support.markup.document import Bullets, Document, Element, Heading, Paragraph, Tabular, number, p_value
 
 #: Shown to as many digits as their standard error gives meaning to.
@@ -14,15 +15,6 @@ _DIGITS = {"t": 3}
 _USUAL_DIGITS, _LOCATION_DIGITS, _MOST_DIGITS = 4, 5, 15
 #: A column with a longer text than this holds sentences, which are listed under the table.
 _LONGEST_CELL = 40
-
-
-class Caption(NamedTuple):
-    """What is shown with a table."""
-
-    title: str
-    notes: Sequence[str] = ()
-    #: Whether NaN means "does not apply", as for the F of the residuals, and is left blank.
-    sparse: bool = False
 
 
 def is_missing(value: object) -> bool:
