@@ -8,6 +8,7 @@ import polars as pl
 import pytest
 
 import betahat as bh
+from betahat.sources.files import source
 
 
 @pytest.fixture
@@ -123,3 +124,17 @@ def test_an_error_names_the_partition(tmp_path, names):
         (tmp_path / f"year={year}" / name).write_text(f"x,y\n1,2\n2,{cell}\n4,3\n")
     with pytest.raises(bh.DataError, match=rf"^year=2024.{names[1]}, line 3"):
         bh.ols("y ~ x", tmp_path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_small_partitions_are_read_together(data, tmp_path, monkeypatch, suffix):
+    frame = pl.from_pandas(data.assign(shop=[f"s{row % 12}" for row in range(len(data))]).drop(columns="place"))
+    parts = frame.partition_by("year", "shop", as_dict=True, include_key=False)
+    parts[2021, "shut"] = frame.select("y", "x").clear()
+    for (year, shop), part in parts.items():
+        (folder := tmp_path / f"year={year}" / f"shop={shop}").mkdir(parents=True)
+        getattr(part, f"write_{suffix}")(folder / f"part.{suffix}")
+    opened, open_table = [], source.open_table
+    monkeypatch.setattr(source, "open_table", lambda *given: opened.append(given) or open_table(*given))
+    assert_same(bh.ols("y ~ x + year + shop", tmp_path), bh.ols("y ~ x + year + shop", frame))
+    assert len(opened) < 3 < len(parts)

@@ -15,7 +15,7 @@ from betahat.sources.files.header import Record, respelled
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.numerals import Numerals, marks_shown
 from betahat.sources.files.table_end import later_tables
-from betahat.sources.files.tables import FileRequest, FileTable
+from betahat.sources.files.tables import FileRequest, FileTable, Joined
 from betahat.sources.files.totals import TotalRows, Values, may_have_totals
 from betahat.sources.habits import Habits
 from betahat.sources.polars_frame import convert
@@ -121,7 +121,7 @@ class CellTable(FileTable):
             return self._totals.without(grids, read, measures)
         return ((grid, read(grid)) for grid in grids)
 
-    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Piece | None:
+    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Joined | None:
         measures = self._measures()
         readers = {self._positions[name]: self._readers[name] for name in [*names, *measures]}
         if not readers or not all(reader.field for reader in readers.values()):
@@ -136,7 +136,7 @@ class CellTable(FileTable):
             return None
         if self._has_totals() and may_have_totals(files, label_columns, values, measures):
             return None
-        return _piece(values, list(values), files.grid.frame.height, files.place)
+        return Joined(_piece(values, list(values), files.grid.frame.height, files.place), files.lengths.view)
 
     def _measures(self) -> list[str]:
         """The model's columns that a row of totals would sum."""

@@ -6,23 +6,26 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import polars as pl
 
 from betahat.sources.arrow import DECIMAL_DIGITS, Categories, zones_admitted
 from betahat.sources.base import LABEL, Column, Field, rows_named
 from betahat.sources.files.header import respelled
 from betahat.sources.files.inputs import Input
-from betahat.sources.files.tables import FileRequest, FileTable
+from betahat.sources.files.tables import FileRequest, FileTable, Joined
 from betahat.sources.files.typed_options import as_text, refuse_idle_options, without_tokens
 from betahat.sources.levels import as_labels
 from betahat.sources.polars_frame import convert, field_of
 from betahat.sources.streams import Piece, collect_in_batches, polars_errors
+from betahat.support.arrays import Array
 from betahat.support.errors import DataError, quoted
 
 if TYPE_CHECKING:
     from betahat.sources.files.arrow_schema import ArrowSchema
 
 _MOST_CELLS_JOINED = 8 * 10**6
+_PATH = "\0path"
 
 
 def _place(name: str, start: int, rows: Sequence[int]) -> str:
@@ -38,6 +41,12 @@ def _place_in_files(files: Sequence[Input], rows: Sequence[int]) -> str:
             break
         start = stop
     return _place(file.name, -start, [row for row in rows if row < stop])
+
+
+def _lengths(frame: pl.DataFrame, paths: Sequence[str]) -> Array:
+    # polars writes a path on Windows with forward slashes.
+    found = {os.path.normpath(path): rows for rows, path in frame[_PATH].rle().struct.unnest().rows()}
+    return np.array([found.get(path, 0) for path in paths])
 
 
 def _at_a_limit(ticks: pl.Series) -> bool:
@@ -125,7 +134,7 @@ class TypedTable(FileTable):
             )
             start += frame.height
 
-    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Piece | None:
+    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Joined | None:
         """polars refuses files whose columns differ in type from this one's."""
         positions = [self._stored[name] for name in names]
         # Dictionaries differ from file to file, and times in nanoseconds may have been clamped.
@@ -133,15 +142,20 @@ class TypedTable(FileTable):
         if self._layout != "parquet" or not names or not is_plain:
             return None
         paths, most_rows = [os.path.abspath(other.path) for other in others], _MOST_CELLS_JOINED // len(names)
+        path_column = _PATH if others[0].partition else None
         try:
             with self._polars():
-                scan = pl.scan_parquet(paths, glob=False, hive_partitioning=False, schema=self._schema)
-                frame = scan.select(map(self._chosen, names)).head(most_rows).collect().rechunk()
+                scan = pl.scan_parquet(
+                    paths, glob=False, hive_partitioning=False, schema=self._schema, include_file_paths=path_column
+                )
+                chosen = [*map(self._chosen, names), *filter(None, [path_column])]
+                frame = scan.select(chosen).head(most_rows).collect()
         except DataError:
             return None
         if frame.height == most_rows:
             return None
-        return Piece(frame.height, partial(self._column, frame, {}), partial(_place_in_files, others))
+        column = partial(self._column, frame.drop(_PATH, strict=False).rechunk(), {})
+        return Joined(Piece(frame.height, column, partial(_place_in_files, others)), partial(_lengths, frame, paths))
 
     def _frames(self, names: Sequence[str], rows: int, start: int = 0) -> Iterator[pl.DataFrame]:
         def read_alone(name: str) -> object:

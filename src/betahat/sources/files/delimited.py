@@ -156,10 +156,10 @@ class Delimited(GridCells):
         if not is_utf8(block) or not (decoded := self._decoder.of_text(block, types)) or decoded.has_unnamed_text:
             return None
         first_lines = np.cumsum([0, *map(blocks.count_lines, bodies[:-1])])
-        starts = np.unique(np.searchsorted(decoded.offsets(), first_lines))
+        lengths = np.diff(np.searchsorted(decoded.offsets(), first_lines), append=decoded.frame.height)
         names = [other.name for other in others]
         place = partial(_place_in_files, names, first_lines, self.header_end + 1, decoded.offsets)
-        return JoinedFiles(self._grid(decoded, 0), starts[starts < decoded.frame.height], place)
+        return JoinedFiles(self._grid(decoded, 0), lengths, place)
 
     def _grid(self, decoded: Decoded, line: int) -> CellGrid:
         self._has_unnamed_text = self._has_unnamed_text or decoded.has_unnamed_text

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import PurePath
 from urllib.parse import unquote
 
@@ -37,12 +38,12 @@ def files_in(folder: str) -> list[str]:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    for name in sorted(os.listdir(folder)):
-        path = os.path.join(folder, name)
-        if os.path.isdir(path) and ("=" in name or not name.startswith((".", "_"))):
-            yield from _walk(path)
-        elif not os.path.isdir(path) and not _NOT_DATA.fullmatch(name):
-            yield path
+    for entry in sorted(os.scandir(folder), key=attrgetter("name")):
+        if not entry.is_dir():
+            if not _NOT_DATA.fullmatch(entry.name):
+                yield entry.path
+        elif "=" in entry.name or not entry.name.startswith((".", "_")):
+            yield from _walk(entry.path)
 
 
 def _suffix(path: str) -> str:

@@ -81,9 +81,15 @@ class CellGrid:
 
 class JoinedFiles(NamedTuple):
     grid: CellGrid
-    #: The first row of each file that has any.
-    starts: Array
+    #: The rows of each file.
+    lengths: Array
     place: Callable[[Sequence[int]], str]
+
+    @property
+    def starts(self) -> Array:
+        """The first row of each file that has any."""
+        starts: Array = (np.cumsum(self.lengths) - self.lengths)[self.lengths > 0]
+        return starts
 
 
 class GridCells(ABC):

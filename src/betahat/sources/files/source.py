@@ -14,7 +14,7 @@ from betahat.sources.files.header import is_figure, is_wording
 from betahat.sources.files.inputs import find_inputs
 from betahat.sources.files.kept import MOST_BYTES, KeptPass, Stamps, recall, remember, stamps_of
 from betahat.sources.files.options import File, setting
-from betahat.sources.files.partitions import Partitioned, typed
+from betahat.sources.files.partitions import Partitioned, Partitions
 from betahat.sources.files.sentinels import SentinelWatch, extremes, present_numbers
 from betahat.sources.files.tables import FileRequest, FileTable
 from betahat.sources.habits import Habits, joined_na
@@ -57,7 +57,7 @@ class FileSource(StreamSource):
         self._reading = None if self._stamps and self._stamps.are_trusted else object()
         self._spooled: KeptPass | None = None
         self._expects_passes = False
-        self._partitions = typed([source.partition for source in self._inputs], request.file)
+        self._partitions = Partitions(self._inputs, request.file)
         self._first = self._open(0, request)
         self.names = self._first.names
         self.length = self._first.length if len(self._inputs) == 1 else None
@@ -70,8 +70,9 @@ class FileSource(StreamSource):
         self.require(request.file.text)
 
     def _open(self, number: int, request: FileRequest) -> FileTable:
-        table, partition = open_table(self._inputs[number], request), self._partitions[number]
-        return Partitioned(table, partition) if partition else table
+        source = self._inputs[number]
+        table = open_table(source, request)
+        return Partitioned(table, source, self._partitions) if source.partition else table
 
     def require(self, names: Sequence[str]) -> None:
         _require(self._first, names)
@@ -122,7 +123,7 @@ class FileSource(StreamSource):
             done += 1
             if run_end - done >= _FEWEST_JOINED and (together := table.joined(self._inputs[done:run_end], names)):
                 done = run_end
-                yield replace(together, share=done / count)
+                yield replace(together.piece, share=done / count)
 
         for run_end in _ends_of_runs(self._stamps, count):
             table = self._table(done, names)

@@ -1,14 +1,16 @@
 """One file as a table of typed columns, whatever its format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from betahat.sources.base import Condition, Field, Kind
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.options import File
 from betahat.sources.habits import Habits
 from betahat.sources.streams import Piece
+from betahat.support.arrays import Array
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,12 @@ class FileRequest:
     condition: Condition | None = None
 
 
+class Joined(NamedTuple):
+    piece: Piece
+    #: How many rows each file gave. Only asked of files that are in partitions.
+    lengths: Callable[[], Array]
+
+
 class FileTable(ABC):
     name: str
     names: Sequence[str]
@@ -36,7 +44,7 @@ class FileTable(ABC):
     @abstractmethod
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]: ...
 
-    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Piece | None:
+    def joined(self, others: Sequence[Input], names: Sequence[str]) -> Joined | None:
         """Once this file has been read: the rows of small files like it, at once. None if each needs its own look."""
         return None
 
