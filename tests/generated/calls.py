@@ -109,7 +109,8 @@ def model_matrix(ask):
     fitted = np.where(np.isnan(want.fitted())[:, None], np.nan, want.design.matrix(ask.case.table)[1])
     close("model_matrix", table.to_numpy(), fitted, 1)
     if not ask.case.formula.absorbed and "offset" not in ask.case.options:
-        close("model_matrix(new)", fit.model_matrix(ask.data(new)).to_numpy(), want.design.matrix(new)[1], 1)
+        columns = Design(replace(ask.case.formula, offset=None), want.seen).matrix(new)[1]
+        close("model_matrix(new)", fit.model_matrix(ask.data(new)).to_numpy(), columns, 1)
 
 
 def calibration(ask):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from betahat.algebra.keyed import Pile
-from betahat.covariance.wald import Restrictions, orthonormalised
+from betahat.covariance.wald import Restrictions, orthonormalised, wald_f
 from betahat.design.design import Design, label
 from betahat.formula.functions import columns_in, function_of, operands
 from betahat.formula.syntax import Name, Node, Number, Power, is_chain
@@ -82,10 +82,10 @@ def wald_line(fit: Estimates, line: Line) -> Result:
 
 
 def _given_first(fit: Estimates, tested: Restrictions, held: int) -> Restrictions:
-    matrix = fit.covariance.between(tested.directions)
-    if not np.isfinite(matrix).all() or np.linalg.matrix_rank(matrix, hermitian=True) < len(matrix):
-        # Their covariance is singular, and so the test of them all is undefined too.
+    if np.isnan(wald_f(fit.covariance, tested)):
+        # Their covariance is not positive definite, and so this test is as undefined as that of them all.
         return tested
+    matrix = fit.covariance.between(tested.directions)
     mixing = np.hstack([-np.linalg.solve(matrix[:held, :held], matrix[:held, held:]).T, np.eye(len(matrix) - held)])
     return orthonormalised(Doubles(mixing @ tested.directions), Doubles(mixing @ tested.values))
 
