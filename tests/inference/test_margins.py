@@ -149,6 +149,13 @@ def test_columns_of_crossed_and_sloped_effects_can_be_set(effects, terms, over, 
         assert_same(ask(fit), ask(dummies), rtol=1e-7)
 
 
+@pytest.mark.parametrize("unit", [1e-120, 1e120])
+def test_slopes_by_level_in_any_units(unit, data):
+    found = bh.ols("y ~ x | firm[z]", data.assign(z=data.z * unit)).slopes("z", by="firm")
+    expected = bh.ols("y ~ x + C(firm) * z", data).slopes("z", by="firm")
+    np.testing.assert_allclose(found[["estimate", "se"]] * unit, expected[["estimate", "se"]], 1e-8)
+
+
 def test_levels_of_one_connected_set_are_compared(data):
     apart = data[(data.firm < 6) == (data.year < 2)]
     found, expected = (

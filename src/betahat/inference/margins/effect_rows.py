@@ -159,18 +159,23 @@ class EffectRows:
 
         trends, unknown = self.trends_of(factor), codes < 0
         parts, untold = [by_level(shares) if self.along is None else np.zeros((count, size))], [np.zeros((count, 0))]
-        lefts = _left_of(trends, variables, levels)
         if self.along is not None:
-            at_zero = _left_of(trends, [Doubles.zeros(len(levels))] * len(trends), levels)
-            lefts = [left - constant for left, constant in zip(lefts, at_zero, strict=True)]
+            trends = [_without_constants(trend) for trend in trends]
+        lefts = _left_of(trends, variables, levels)
         for trend, variable, left in zip(trends, variables, lefts, strict=True):
             unknown = unknown | ~np.isfinite(left.hi)
             amounts, known = by_level(np.where(unknown, 0, shares * left.hi)), variable.hi[~unknown]
-            reach = np.ptp(np.append(known, trend.anchors if self.along is None else 0))
-            rounding = np.ldexp(_ROUNDING * reach, -trend.unit) + (trend.limits if self.along is None else 0)
+            reach = np.ptp(np.append(known, trend.anchors))
+            rounding = np.ldexp(_ROUNDING * reach, -trend.unit) + trend.limits
             parts.append(amounts * trend.scales)
             untold.append((amounts / np.maximum(rounding, 1e-150))[:, trend.scales == 0])
         return FactorRows(parts, np.hstack(untold), np.bincount(places, unknown, count) > 0)
+
+
+def _without_constants(trend: Trend) -> Trend:
+    """As it applies to derivatives."""
+    zeros = np.zeros(len(trend.anchors))
+    return replace(trend, anchors=zeros, multiples=[Doubles(zeros), *trend.multiples[1:]], limits=zeros)
 
 
 @np.errstate(invalid="ignore", over="ignore")
