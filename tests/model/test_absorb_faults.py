@@ -1,5 +1,6 @@
 """Absorbed factors where rank, rounding or the source could mislead."""
 
+import time
 from fractions import Fraction
 
 import numpy as np
@@ -9,6 +10,7 @@ from panel_data import Dummies, workers
 from support import FAULTS, digits, exact_ols, quietly, rational_matrix, to_floats
 
 import betahat as bh
+from betahat.sources.files.kept import TICK_NANOSECONDS
 
 
 def test_a_triple_difference_has_its_exact_df():
@@ -120,6 +122,28 @@ def test_a_huge_y_with_its_own_dummy_does_not_make_the_fit_exact(absorbed, weigh
         np.testing.assert_allclose(fit.with_vcov("HC0").se[:2], robust, rtol=1e-8)
 
 
+@pytest.mark.parametrize("absorbed", ["worker", "worker + year + firm"])
+@pytest.mark.parametrize("spike", [1e15, 1e19])
+def test_a_huge_y_gets_a_second_pass_alone_and_in_every_group(absorbed, spike):
+    one = workers(20).reset_index(drop=True).assign(own=lambda d: d.index == 3)
+    dummies = Dummies(one, absorbed, ("x", "z", "own"), "w")
+    spiked, exact = one.assign(y=one.y.mask(one.own, spike)), one.assign(y=0.1 * one.x + np.sin(one.worker))
+    data = pd.concat([part.assign(g=k) for k, part in enumerate([exact, one, *[spiked] * 40])], ignore_index=True)
+    fits = quietly(bh.ols_by, f"y ~ x + z + own | {absorbed}", data, by="g", weights="w", singletons="keep")
+    expected = dummies.sigma * np.linalg.norm(dummies.solver[:2], axis=1)
+    np.testing.assert_allclose(fits.se[1:, :2], np.tile(expected, (41, 1)), rtol=1e-9)
+    assert not fits.se[0].any()
+    alone = quietly(bh.ols, f"y ~ x + z + own | {absorbed}", spiked, weights="w", singletons="keep")
+    np.testing.assert_allclose(alone.se[:2], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "worker + year", "worker[year] + firm"])
+def test_an_exact_fit_with_a_huge_y_that_has_its_own_dummy_stays_exact(absorbed):
+    data = workers(20).reset_index(drop=True).assign(own=lambda d: d.index == 3)
+    data["y"] = (2 * data.k + data.c + data.worker).mask(data.own, 10**18)
+    assert quietly(bh.ols, f"y ~ k + c + own | {absorbed}", data, singletons="keep").rss == 0
+
+
 @pytest.mark.parametrize("absorbed", ["worker", "worker + year", "worker[year] + firm"])
 def test_an_exact_fit_with_large_effects_stays_exact(absorbed):
     data = workers(20).assign(y=lambda d: 0.1 * d.x - 0.7 * d.z + 1e6 * np.sin(d.worker))
@@ -159,3 +183,15 @@ def _among_many(absorbed, data, weights):
     both = pd.concat([data.assign(g=0), data.assign(g=1, y=np.cos(data.x))])
     yield quietly(bh.ols, f"y + k ~ {right}", data, **options)
     yield quietly(bh.ols_by, f"y ~ {right}", both, "g", **options)
+
+
+@pytest.mark.parametrize("absorbed", ["worker", "worker + year"])
+def test_a_fault_in_files_that_are_held_is_named_by_its_file_and_line(absorbed, tmp_path):
+    first, second = workers(20), workers(20, seed=1).reset_index(drop=True)
+    second.loc[4, "w"] = -1
+    paths = [tmp_path / "first.csv", tmp_path / "second.csv"]
+    for part, path in zip((first, second), paths, strict=True):
+        part.to_csv(path, index=False)
+    time.sleep(2 * TICK_NANOSECONDS / 1e9)
+    with pytest.raises(bh.DataError, match=r"second\.csv, line 6\."):
+        bh.ols(f"y ~ x + log(w) | {absorbed}", paths)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from betahat.design.design import Design
 from betahat.model.cell_totals import Centred, centred_columns
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Integers, Mask
-from betahat.support.errors import UsageError
+from betahat.support.errors import DataError, LimitError, UsageError
 
 if TYPE_CHECKING:
     from betahat.model.absorb.basis import EffectBasis
@@ -49,6 +50,8 @@ class Absorber:
     exact = True
     #: The most digits that coefficients can be sure of, and how far a leverage can be off.
     digits, rounding = 15.0, 1e-13
+    #: The share of a column's length that may be wrong in what is within the effects, even in `finest_chunk`.
+    resolution = 0.0
     #: groups × responses: the squares about the mean before the effects were taken out, in working units.
     overall_squares: Floats | None = None
 
@@ -99,6 +102,13 @@ class Absorber:
         """
         return None
 
+    def least_leverage(self, design: Design, source: Source) -> Callable[[Batch], Floats | float]:
+        """The rows' leverage in the effects, before weighting; or 0, where `basis` would be refused."""
+        try:
+            return partial(_leverage, self.basis(design, source, "A second pass"))
+        except (LimitError, DataError):
+            return partial(_leverage, None)
+
     def unnested_ranks(self, design: Design, source: Source, clusters: Sequence[str]) -> Integers:
         """The rank of the factors that are nested in none of these columns, and a constant."""
         return self.ranks
@@ -122,6 +132,10 @@ class Absorber:
 
     def notes(self) -> list[str]:
         return []
+
+
+def _leverage(basis: "EffectBasis | None", batch: Batch) -> Floats | float:
+    return 0.0 if basis is None else basis.leverage(basis.place(batch))
 
 
 NOTHING = Absorber()

@@ -14,6 +14,7 @@ from betahat.algebra.solution import ARITHMETIC, Solution, System, solve
 from betahat.design.values import NO_SHARE, WHOLE_SHARE
 from betahat.kernels import eliminate as kernel
 from betahat.kernels.double import Doubles
+from betahat.model.absorber import NOTHING, Absorber
 from betahat.model.model import Model
 from betahat.model.near_dependencies import ROUNDED, near_dependencies
 from betahat.model.notes import near_dependency_note
@@ -67,16 +68,28 @@ def in_doubt(first: Solution, df: Array, total_squares: Floats, kinship: Kinship
 
 
 def free_response(
-    first: Solution, fits: Array, orthogonal: Floats, response: Floats, weights: Floats | None, fitted: Any
+    first: Solution,
+    fits: Array,
+    orthogonal: Floats,
+    response: Floats,
+    weights: Floats | None,
+    fitted: Any,
+    of_effects: Floats | float = 0.0,
 ) -> Floats:
     """√(1 - leverage)·y, from X's columns under the M of each row's fit. Rows that it has not `fitted` keep their y."""
     pivots = np.where(first.kept, first.pivots, np.inf)
-    leverage = (orthogonal**2 / pivots.T[:, fits]).sum(0) * (1.0 if weights is None else weights)
+    leverage = ((orthogonal**2 / pivots.T[:, fits]).sum(0) + of_effects) * (1.0 if weights is None else weights)
     return np.asarray(np.sqrt(np.where(fitted, np.abs(1 - leverage) + LEVERAGE_ERROR, 1.0)) * response)
 
 
 def second_solution(
-    first: Solution, applied: Doubles, sums: Doubles, free_squares: Floats, df: Array, kinship: Kinship
+    first: Solution,
+    applied: Doubles,
+    sums: Doubles,
+    free_squares: Floats,
+    df: Array,
+    kinship: Kinship,
+    absorber: Absorber = NOTHING,
 ) -> tuple[Solution, Mask, Mask]:
     """The new solutions; which are better than the first; and which would gain from other combinations.
 
@@ -88,7 +101,7 @@ def second_solution(
     used = np.column_stack([first.kept | _unresolved(first, kinship), np.ones(len(df), bool)])
     free = FREE_MARGIN * np.sqrt(free_squares) / np.where(lengths[:, -1] > 0, lengths[:, -1], 1.0)
     inputs = first.input_noise * np.column_stack([~first.kept, np.where(first.rss.hi > 0, 1.0, np.minimum(free, 1))])
-    arithmetic = ARITHMETIC * (np.abs(applied.hi) @ lengths[..., None])[..., 0]
+    arithmetic = (ARITHMETIC + absorber.resolution) * (np.abs(applied.hi) @ lengths[..., None])[..., 0]
     # The solver takes one noise for all the fits, so each combination is measured in units of its own error.
     errors = np.where(inputs + arithmetic > 0, inputs + arithmetic, 1.0)
     units = np.exp2(np.rint(np.log2(errors)))
@@ -113,7 +126,8 @@ def second_solution(
     _describe(better, second.report[kernel.ERROR, :, -1] * units[:, -1])
 
     df = df + first.kept.sum(1) - second.kept.sum(1)
-    improved = (second.kept >= first.kept).all(1) & (overturned.any(1) | (better.digits(df) > first.digits(df)))
+    gains = bool(absorber) or overturned.any(1) | (better.digits(df) > first.digits(df))
+    improved = np.asarray((second.kept >= first.kept).all(1) & gains)
     assert second.input_noise is not None
     unclear = (second.rss.hi == 0) & (second.tolerances[:, -1] > _COARSE * second.input_noise[:, -1])
     return better, improved, (df > 0) & np.where(second.rss.hi == 0, unclear, _inaccurate(second, df))

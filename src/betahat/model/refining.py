@@ -55,9 +55,8 @@ def second_pass(model: Stack, source: Source) -> Solution | None:
     used = np.array(sorted([*np.flatnonzero(first.kept), *doubtful, first.terms]))
     sums, free_squares = _Pass(model, used).run(source)
     system = System.dense(sums, len(used) - 1, constant=False)
-    # The pass does not know the leverage of absorbed effects, so with those all of the rounding counts.
-    free_share = _free_share(free_squares, first) if seems_exact and not model.absorber else 1.0
-    system.noise = _noise(first, used, free_share)
+    free_share = _free_share(free_squares, first) if seems_exact else 1.0
+    system.noise = _noise(first, used, free_share, model.absorber.resolution)
     system.noise[:, 1] /= math.sqrt(system.totals)
     second = solve(system)
     if not second.kept[first.kept[used[:-1]]].all():
@@ -75,11 +74,11 @@ def _unresolved(design: Design, coding: Coding, first: Solution) -> list[int]:
     return [int(i) for i in np.flatnonzero(~first.kept) if nearly_lost[kinship[i] == kernel.PARENT].any()]
 
 
-def _noise(first: Solution, used: Integers, free_share: float) -> Floats:
+def _noise(first: Solution, used: Integers, free_share: float, resolution: float) -> Floats:
     """That of the combinations, with the length of each one's error in place of the error in a row."""
     assert first.input_noise is not None
     inputs = first.input_noise[used] * np.append(~first.kept[used[:-1]], free_share)
-    arithmetic = ARITHMETIC * np.abs(first.rows.hi[used]) @ first.lengths
+    arithmetic = (ARITHMETIC + resolution) * np.abs(first.rows.hi[used]) @ first.lengths
     noise = np.outer(inputs + arithmetic, [0, 1, 0])
     # What a doubtful column's inputs are trusted to decides whether it is kept, but not whether the fit is exact.
     doubtful = np.flatnonzero(inputs[:-1])
@@ -90,6 +89,12 @@ def _noise(first: Solution, used: Integers, free_share: float) -> Floats:
 def _free_share(free_squares: float, first: Solution) -> float:
     """How much of the response's rounding can reach the residuals: none from a row that has a column to itself."""
     return min(FREE_MARGIN * math.sqrt(free_squares) / (first.lengths.item(-1) or 1.0), 1.0)
+
+
+def with_effects(stack: Stack, batch: Batch, response: Floats) -> Floats:
+    """The one response as it was rounded, from what is left of it within any effects. In working units."""
+    effects = stack.absorber.fitted(batch)
+    return response if effects is None else response + np.ldexp(effects[0], -stack.solution.scaling.columns[-1])
 
 
 @dataclass
@@ -106,13 +111,17 @@ class _Pass:
         rows = first.rows[self.used]
         combinations = model.coding.on_raw(Doubles(np.vstack([rows.hi, response]), np.vstack([rows.lo, 0 * response])))
         layout = Layout.dense(count + 1)
+        of_effects = None if first.rss.hi else model.absorber.least_leverage(model.design, source)
 
         def task(batch: Batch) -> tuple[Moments, float]:
             chunk = model.absorber.finest_chunk(model, batch)
             highs, lows = chunk.combine(combinations, moments.scaling, halves=2)
             columns = [feed(Doubles(highs[k], lows[k])) for k in range(count)]
             sums = Chunk(layout, columns, chunk.keep, chunk.weights).moments(shift=False)
-            return sums, 0.0 if first.rss.hi else self._free_squares(chunk, highs)
+            if of_effects is None:
+                return sums, 0.0
+            highs[-1] = with_effects(model, batch, highs[-1])
+            return sums, self._free_squares(chunk, highs, of_effects(batch))
 
         sums, free_squares = source.reduce(
             model.design.names, task, lambda a, b: (a[0] + b[0], a[1] + b[1]), max(2**18 // count, 1024)
@@ -127,10 +136,10 @@ class _Pass:
         )
         return sums, free_squares
 
-    def _free_squares(self, chunk: Chunk, combined: Floats) -> float:
+    def _free_squares(self, chunk: Chunk, combined: Floats, of_effects: Floats | float) -> float:
         weights = 1.0 if chunk.weights is None else self.model.moments.scaling.working_weights(chunk.weights[0])
         pivots = self.model.solution.pivots[self.used[:-1]]
         reciprocals = np.divide(1.0, pivots, out=np.zeros_like(pivots), where=pivots > 0)
-        leverage = weights * (reciprocals @ np.square(combined[: len(pivots)]))
+        leverage = weights * (reciprocals @ np.square(combined[: len(pivots)]) + of_effects)
         free = weights * (np.abs(1 - leverage) + LEVERAGE_ERROR) * np.square(combined[-1])
         return float(free[chunk.keep].sum())

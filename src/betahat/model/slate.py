@@ -29,9 +29,6 @@ from betahat.support.lazy import lazy
 from betahat.support.limits import refuse_to_hold
 from betahat.support.threads import ordered_map
 
-#: With absorbed factors, each group that seems exact takes a pass of its own. So many get one.
-_MOST_PASSES = 32
-
 
 class Correction(NamedTuple):
     """What a second pass found for one response in some groups."""
@@ -95,15 +92,17 @@ class Slate:
         responses = self.design.formula.responses
         return self.design if len(responses) == 1 else self.design.with_responses(responses[response : response + 1])
 
+    def _layout_of(self, design: Design) -> Layout:
+        return Layout.dense(self.coding.width + 2) if self.absorber else design.layout
+
     def model(self, group: int, response: int) -> Model:
         """One of its fits, with the same columns."""
         design, moments = self._design_of(response), self.moments
         if self.groups:
             moments = replace(along_groups(moments, lambda half: half[group]), tally=self.groups.tally(group))
         refuse_empty(moments)
-        layout = Layout.dense(self.coding.width + 2) if self.absorber else design.layout
         absorber = self.absorber.of_fit(design, group if self.groups else None, response)
-        model = solved_within(design, moments.of_response(layout, response), absorber)
+        model = solved_within(design, moments.of_response(self._layout_of(design), response), absorber)
         for each in self.corrections:
             if each.response == response and group in each.groups:
                 better = some_of(each.solution, each.groups.searchsorted(group))
@@ -177,26 +176,24 @@ class Slate:
         doubtful = self.first_pass(source.threads).doubtful.reshape(-1, len(self.places))
         corrections = []
         for response in np.flatnonzero(doubtful.any(0)).tolist():
-            groups = np.flatnonzero(doubtful[:, response])
-            if self.groups and not self.absorber:
+            if self.groups:
+                # The effects are those of all the groups.
+                groups = np.flatnonzero(doubtful[:, response] | bool(self.absorber))
                 better, improved = refine_groups(self._stack_of(self.groups, groups, response), source)
+                improved &= doubtful[groups, response]
                 if improved.any():
                     corrections.append(Correction(response, groups[improved], some_of(better, improved)))
-                continue
-            for group in groups[:_MOST_PASSES].tolist():
-                model = refined(self.model(group, response), self.rows_of(group, source))
-                if model.refined:
-                    corrections.append(Correction(response, np.array([group]), some_of(model.solution, None)))
+            elif (model := refined(self.model(0, response), source)).refined:
+                corrections.append(Correction(response, np.array([0]), some_of(model.solution, None)))
         self.corrections = corrections
 
     def _stack_of(self, every: Groups, groups: Integers, response: int) -> Stack:
         design = self._design_of(response)
-        moments = along_groups(self.moments, lambda half: half[groups]).of_response(by_group(design.layout), response)
-        coding, some = (
-            self.absorber.coding(design, moments),
-            Groups(every.by, every.keys[groups], every.counts[groups], {}),
-        )
-        return Stack(design, moments, coding, solve(coding.system(moments)), groups=some)
+        moments = along_groups(self.moments, lambda half: half[groups])
+        moments = moments.of_response(by_group(self._layout_of(design)), response)
+        absorber = self.absorber.of_fit(design, None, response)
+        coding, some = absorber.coding(design, moments), Groups(every.by, every.keys[groups], every.counts[groups], {})
+        return Stack(design, moments, coding, solve(coding.system(moments)), absorber=absorber, groups=some)
 
     def record(self, arrays: FitArrays, fits: Integers, threads: int | None) -> None:
         """`fits` is groups × responses: the row of each in the arrays."""

@@ -24,7 +24,7 @@ from betahat.model.absorb.index import LevelIndex, factor_names, key_columns, tr
 from betahat.model.absorb.listing import effect_columns
 from betahat.model.absorb.nesting import crossing_levels, is_nested
 from betahat.model.absorb.reduced import MAX_SMALLER_LEVELS
-from betahat.model.absorb.subtraction import Projection, Subtraction
+from betahat.model.absorb.subtraction import RESOLUTION, Projection, Subtraction
 from betahat.model.absorb.within_coding import slopes_coding, within_coding
 from betahat.model.absorber import Absorber, OtherColumns
 from betahat.model.cell_totals import Centred, written_out
@@ -77,6 +77,8 @@ class Effects(Absorber):
     graph: Graph | None = None
     #: The effects again as padded tables, where float64 holds them, for quick passes.
     padded: list[Floats] | None = None
+
+    resolution = RESOLUTION
 
     def __post_init__(self) -> None:
         self.digits, self.rounding = (13.0, 1e-13) if len(self.index.owners) == 1 else (9.0, 1e-10)
