@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -203,6 +203,22 @@ def predictions(predictor: Predictor, source: Source) -> Iterator[tuple[Floats, 
         unknown, unbounded = unknown.then(without_value), unbounded.then(without_interval)
         yield table, kept
     _warn_of(unknown, unbounded)
+
+
+def all_predictions(predictor: Predictor, source: Source) -> Floats:
+    """Outputs × rows."""
+    if not (source.in_memory and source.length):
+        return np.hstack([table for table, _ in predictions(predictor, source)])
+    whole = np.empty((len(predictor.outputs), source.length))
+
+    # Each thread copies its own batch, while that is still in its cache.
+    def placed(batch: Batch) -> Floats:
+        whole[:, batch.start : batch.start + batch.length] = table = predictor.table_of(batch)
+        return table
+
+    for _ in predictions(replace(predictor, table_of=placed), source):
+        pass
+    return whole
 
 
 def _copied(column: Column) -> Array:

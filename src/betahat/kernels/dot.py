@@ -26,11 +26,13 @@ from betahat.kernels.vector import (
 from betahat.support.arrays import Floats, Integers
 
 #: How many rows ahead to fetch.
-_AHEAD = 64
+_AHEAD = 128
+#: In a row-major matrix, no more bytes than this.
+_MOST_AHEAD = 2**13
 
 
 def workspace_size(width: int) -> int:
-    return (width + 1) * LANES + 8
+    return (width + LANES) * LANES + 8
 
 
 @helper
@@ -56,16 +58,19 @@ def dot_rows(descriptors: Integers, coefficients: Floats, out: Floats, workspace
     columns, length, width = address(descriptors), len(out), coefficients.shape[1]
     highs, lows, staged = address(coefficients), address(coefficients) + 8 * width, aligned(workspace)
     start, stride = peek_int64(columns + DESCRIPTOR + ADDRESS), peek_int64(columns + DESCRIPTOR + STRIDE)
-    run = adjacent(columns, 1, width)
-    run = run if run >= LANES else 0
+    adjacent_columns = adjacent(columns, 1, width) if stride > 8 else 0
+    # A vector from a shorter row runs on into later rows, so the last rows must be gathered.
+    overrun = max(STEP - 8 * adjacent_columns, 0)
+    ahead = min(_AHEAD * stride, max(_MOST_AHEAD, LANES * stride))
     zero = damage = splat(0.0)
     for first in range(0, length, LANES):
         row = min(first, length - LANES)
+        run = adjacent_columns if overrun <= (length - row - LANES) * stride else 0
         for block in range(0, run, LANES):
-            k = min(block, run - LANES)
+            k = max(min(block, run - LANES), 0)
             copy_transposed(start + row * stride + 8 * k, stride, staged + STEP * (k + 1), STEP)
             for lane in range(LANES):
-                prefetch(start + (row + _AHEAD + lane) * stride + 8 * k)
+                prefetch(start + (row + lane) * stride + ahead + 8 * k)
         total, rest = splat(peek(highs)), splat(peek(lows))
         for j in range(1, width):
             values = load(staged + STEP * j) if j <= run else _gather(columns + DESCRIPTOR * j, row, staged)

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.inference.estimates import Estimates
-from betahat.inference.prediction import OUTPUTS, Asked, Predictor, of_fitted_rows, predictions, prepare
+from betahat.inference.prediction import OUTPUTS, Asked, Predictor, all_predictions, of_fitted_rows, prepare
 from betahat.model.model import Model
 from betahat.model.rows import Rows, scan_rows
 from betahat.sources.base import Source, plain_values
 from betahat.sources.distributed import DistributedSource
-from betahat.support.arrays import Array, joined
+from betahat.support.arrays import Array
 from betahat.support.errors import UsageError
 from betahat.support.frames import DataFrame, make_table
 
@@ -35,8 +35,7 @@ def predict(fits: "Estimates | ManyEstimates", new: Any, asked: Asked) -> Any:
     predictor, source = predictor_of(fits, new, asked)
     if isinstance(source, DistributedSource):
         return source.mapped(predictor.columns, predictor.values, predictor.outputs, predictor.batch_rows)
-    tables = (table for table, _ in predictions(predictor, source))
-    values = joined(tables, source.length) if source.in_memory and source.length else np.hstack(list(tables))
+    values = all_predictions(predictor, source)
     if not predictor.interval:
         return values[0] if len(values) == 1 else values.T
     pandas = fits.origin.pandas or source.gives_pandas
