@@ -102,9 +102,9 @@ def _outline(
     No branch depends on where a row ends, since the processor could not foresee it.
     """
     rows = lines = blank_count = seps_seen = seps_above = uneven = strays = lone_returns = first_letters = 0
-    inside = were_closing = were_returns = were_signs = were_zeros = any_quotes = paddings = 0
-    blank_carry = first_carry = 0
-    were_edges = were_blanks = were_ends = -1
+    inside = were_closing = were_returns = were_zeros = any_quotes = paddings = 0
+    blank_carry = first_carry = cell_carry = 0
+    were_edges = were_cell_ends = were_ends = -1
     for start in range(0, len(data) + 1, _WORD):
         at = _word_at(data, tail, start)
         feeds, returns, quotes = _equal(at, _LINE_FEED), _equal(at, _RETURN), _equal(at, _QUOTE) & quoting
@@ -118,11 +118,11 @@ def _outline(
         lone_returns |= _following(returns, were_returns) & ~feeds
         blanks, row_starts = _blanks(at, seps, quotes), _following(ends, were_ends)
         if has_codes:
-            starts = _following(blanks, were_blanks)
-            signs = starts & (_equal(at, _MINUS) | _equal(at, _PLUS))
-            zeros = (starts | _following(signs, were_signs)) & _equal(at, _ZERO)
+            before_figures = (blanks & ~(seps | ends)) | _equal(at, _MINUS) | _equal(at, _PLUS)
+            firsts, cell_carry = _past_runs(_following(seps | ends, were_cell_ends), before_figures, cell_carry)
+            zeros = firsts & _equal(at, _ZERO)
             paddings |= _following(zeros, were_zeros) & _above(at, _ZERO - 1) & ~_above(at, _NINE)
-            were_blanks, were_signs, were_zeros = blanks, signs, zeros
+            were_cell_ends, were_zeros = seps | ends, zeros
         were_edges, were_returns, were_ends = seps | ends | quotes, returns, ends
 
         if not first_letters:
@@ -194,7 +194,7 @@ class Outline(NamedTuple):
     has_quotes: bool
     has_lone_returns: bool
     has_letters_in_first_column: bool
-    #: As in 007. Only looked for if there are codes.
+    #: Whether some cell starts as 007 does. Only looked for if there are codes.
     has_leading_zeros: bool
 
 

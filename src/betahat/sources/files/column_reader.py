@@ -157,7 +157,17 @@ class ColumnReader:
         self._numerals.follow(earlier)
         self._plain = self._plain and self.content == "number"
 
+    def _unspelt(self, cells: pl.Series) -> pl.Series:
+        """Codes come as text if any column has a cell like 007. Where these are plain integers, they are those."""
+        if self._category and self._plain and cells.dtype == pl.String:
+            marked = cells.replace(self._missing_mark, None) if self._missing_mark else cells
+            integers = marked.cast(pl.Int64, strict=False)
+            if integers.cast(pl.String).equals(marked):
+                return integers
+        return cells
+
     def learn(self, cells: pl.Series) -> None:
+        cells = self._unspelt(cells)
         if cells.dtype != pl.String:
             self.content = self.content or ("number" if cells.count() else None)
             return
@@ -251,6 +261,7 @@ class ColumnReader:
         return None
 
     def read(self, cells: pl.Series, lines: Lines) -> pl.Series:
+        cells = self._unspelt(cells)
         reject = partial(self._reject, cells, lines)
         if cells.dtype != pl.String:
             if self._category and cells.count():

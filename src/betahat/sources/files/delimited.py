@@ -19,7 +19,7 @@ from betahat.sources.files.inputs import Input
 from betahat.sources.files.options import File, setting
 from betahat.sources.files.parts import PartDecoder
 from betahat.sources.files.table_end import above_footer, footer_length, footer_note, is_remark, later_tables
-from betahat.sources.files.table_start import find_start
+from betahat.sources.files.table_start import Start, find_start, within_reach
 from betahat.sources.files.text import TextFile, is_utf8
 from betahat.support.arrays import Array
 from betahat.support.errors import DataError, counted, quoted
@@ -46,17 +46,8 @@ class Delimited(GridCells):
         rows = (file.header_row or 1) + HEAD_ROWS
         head = self._head(rows)
         given = file.sep or ("\t" if file.format == "tsv" else "")
-        # A file with one column has no separator, and its commas are decimal marks.
-        absent = [sep for sep in ";\t|" if sep not in head][:1]
-        options = []
         lines = list(islice(io.StringIO(head, newline=""), _LINES_A_ROW * rows))
-        quoted_lines = {number for number, line in enumerate(lines[:rows], 1) if line.lstrip().startswith('"')}
-        for sep in given or [*(sep for sep in _SEPARATORS if sep in head), *absent]:
-            records = list(islice(self._readable_records("".join(lines), sep, 1), rows))
-            if start := find_start(records, wanted, file, sep, quoted_lines):
-                options.append((start, sep))
-                if start.header.record.line == 1 and start.header.is_ideal(wanted):
-                    break
+        options = self._starts(lines, rows, given or _separators_in(head), wanted)
         if not options:
             for _ in self._records(head, given or ",", 1):
                 pass  # raises if it is a quote that hid the header
@@ -71,6 +62,20 @@ class Delimited(GridCells):
         self._notes = start.notes(self.name, "line")
         self._footer_line: int | None = None
         self._has_unnamed_text = False
+
+    def _starts(self, lines: Sequence[str], rows: int, seps: str, wanted: Sequence[str]) -> list[tuple[Start, str]]:
+        """Where the table would start under each separator, in their order."""
+        text, starts = "".join(lines), {}
+        wanted = within_reach(wanted, text)
+        quoted_lines = {number for number, line in enumerate(lines[:rows], 1) if line.lstrip().startswith('"')}
+        # Only those of the first line can end the search early.
+        for sep in sorted(seps, key=lambda sep: sep not in "".join(lines[:1])):
+            records = list(islice(self._readable_records(text, sep, 1), rows))
+            if start := find_start(records, wanted, self._file, sep, quoted_lines):
+                starts[sep] = start
+                if start.header.record.line == 1 and start.header.is_ideal(wanted):
+                    break
+        return [(starts[sep], sep) for sep in seps if sep in starts]
 
     def notes(self) -> list[str]:
         notes = [*self._text.notes, *self._notes]
@@ -276,6 +281,12 @@ class Delimited(GridCells):
             f"{csv.field_size_limit():,} characters). Close the quote or, if the file is truncated, "
             f"copy it again. If quotes are plain text here, such as marks for inches, use {setting('quote', False)}."
         )
+
+
+def _separators_in(head: str) -> str:
+    # A file with one column has no separator, and its commas are decimal marks.
+    absent = [sep for sep in ";\t|" if sep not in head][:1]
+    return "".join([*(sep for sep in _SEPARATORS if sep in head), *absent])
 
 
 def _counted_from(line: int, offsets: Callable[[], Array]) -> Array:

@@ -65,6 +65,14 @@ def find_start(
     return Start(found, names, [header, *skipped][-1].last_line, rows[len(skipped) :], findings)
 
 
+def within_reach(wanted: Sequence[str], text: str) -> list[str]:
+    """The names that a header in this text could give. A search for any other would try every row in vain."""
+    if all(name in text for name in wanted):
+        return list(wanted)
+    found = folded(text.replace('"', ""))
+    return [name for name in wanted if folded(name.replace('"', "")) in found or _NUMBERED_NAME.fullmatch(name)]
+
+
 def _without_names(records: Sequence[Record], wanted: Sequence[str]) -> Start | None:
     """The table starts with the first row that is as wide as most, and is no comment."""
     rows = [record for record in records if not record.cells[0].startswith("#")] or records
