@@ -20,6 +20,7 @@ from betahat.model.periods import periods_in, time_field
 from betahat.model.request import column_for
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
+from betahat.support.arrays import Array, Floats, Integers
 from betahat.support.errors import UsageError, counted
 
 #: With fewer periods than this, its tests are known to reject too often.
@@ -67,16 +68,16 @@ class DriscollKraay(Estimator):
         time_field(source, self.time)
 
     def estimate(self, stack: Stack, source: Source) -> Covariances:
-        periods = periods_in(source, self.time)
+        placed = stack.design.roles.order
+        periods = periods_in(source, self.time, placed.series if placed.time == self.time else ())
         (scores,) = cluster_scores(stack, source, [self.required])
         times, places = np.unique(scores.keys.columns[-1], return_inverse=True)
-        numbers = periods.numbers_of(times)[places]
-        order = np.lexsort((numbers, scores.groups))
-        counts = np.bincount(scores.groups, minlength=stack.group_count)
+        sums, owners, numbers = _by_period(scores.sums, scores.groups, periods.numbers_of(times)[places])
+        counts = np.bincount(owners, minlength=stack.group_count)
         groups, covered = np.flatnonzero(counts).astype(np.int32), np.zeros_like(counts)
-        covered[groups] = spans(numbers[order], counts[groups])
+        covered[groups] = spans(numbers, counts[groups])
         lags = np.sqrt(np.sqrt(counts)).astype(np.int64) if self.lags is None else capped(self.lags, covered)
-        meat = bartlett_by_group(scores.sums[..., order], lags, counts[groups], groups, numbers[order])
+        meat = bartlett_by_group(sums, lags, counts[groups], groups, numbers)
         parameters = Cluster(self.time).counted_parameters(stack, source)
         too_short = (covered <= lags) & (counts > 1)
         factor = np.where(too_short, np.nan, cluster_factor("CR1", counts, stack.observations, parameters))
@@ -94,3 +95,14 @@ class DriscollKraay(Estimator):
         label = f"{self.name} with {counted(lags, 'lag')}, over {column_words(self.time)} ({counted(count, 'period')})"
         refusal = too_many_lags(self.lags, too_few, "period")
         return Wording(label, "and that errors far apart in time are uncorrelated", notes, refusal)
+
+
+def _by_period(sums: Floats, groups: Array, numbers: Integers) -> tuple[Floats, Array, Integers]:
+    """In order of group and period. Times that share a period are added up."""
+    order = np.lexsort((numbers, groups))
+    sums, groups, numbers = sums[..., order], groups[order], numbers[order]
+    is_new = (np.diff(groups) != 0) | (np.diff(numbers) != 0)
+    if is_new.all():
+        return sums, groups, numbers
+    firsts = np.flatnonzero(np.append(True, is_new))
+    return np.add.reduceat(sums, firsts, axis=-1), groups[firsts], numbers[firsts]

@@ -83,7 +83,7 @@ class HAC(Estimator):
             time_field(source, self.time)
 
     def estimate(self, stack: Stack, source: Source) -> Covariances:
-        periods = None if self.time is None else periods_in(source, self.time)
+        periods = None if self.time is None else periods_in(source, self.time, self.categories)
         found = None
         if self.panel is None and stack.is_single:
             lags = self._lags(stack.observations, stack.observations if periods is None else np.array([periods.span]))

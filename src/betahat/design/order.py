@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-UNITS = ("number", "month", "day", "distinct")
+#: In these, several of the distinct times may share a period, as those of firms that report on different days do.
+SHARED_UNITS = ("calendar month", "calendar week")
+UNITS = ("number", "month", "day", "distinct", *SHARED_UNITS)
 
 
 class Calendar(NamedTuple):

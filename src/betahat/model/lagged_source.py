@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from betahat.algebra.keyed import Keys
-from betahat.design.order import Order
+from betahat.design.order import SHARED_UNITS, Order
 from betahat.formula.lags import unlagged
 from betahat.formula.syntax import Shifted
 from betahat.model.periods import BATCH_ROWS, Periods, Times, distinct_times, time_field
@@ -123,6 +123,8 @@ class LaggedSource(Wrapper):
                 return None
         if order.time and field:
             periods = Periods.of(order.time, field, sorting.times.distinct, order.calendar)
+            if (order.calendar or periods.across(self.base, order.series).calendar).unit in SHARED_UNITS:
+                return None
             # New rows may be closer together than the fit's periods were.
             farthest *= -(-periods.calendar.step // int(np.diff(periods.positions).min(initial=periods.calendar.step)))
         if sorting.by_series and sorting.has_whole_series():

@@ -1,18 +1,21 @@
 """Periods: how the values of a time column follow one another, for lags and for errors that are correlated in time."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from betahat.algebra.keyed import Keys
 from betahat.algebra.moments import level_name
-from betahat.design.order import UNITS, Calendar
+from betahat.design.order import SHARED_UNITS, Calendar
+from betahat.model.calendars import WEEK, calendar_positions, month_numbers, shared_calendar, weekly_days
 from betahat.model.clocks import on_the_clock
+from betahat.model.time_codes import decoded, recognised
 from betahat.sources.array_options import array_option
 from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Field, Numbers, Source, as_times
 from betahat.sources.levels import as_levels, concatenated, in_one_type
-from betahat.sources.selection import FilteredSource
+from betahat.sources.selection import FilteredSource, collect
 from betahat.support.arrays import Array, Codes, Integers
 from betahat.support.errors import DataError, counted, listing, quoted
 
@@ -22,6 +25,8 @@ _LARGEST_TIME = 2**62
 _DISTINCT = Calendar("distinct", 1)
 _MONTHS = {3: "quarter", 12: "year"}
 _GAPS_SHOWN = 3
+#: The first rows mostly show that series need no calendar of their own. Sorted by time, it takes more of them.
+_GLANCES = 2**9, 2**12, 2**14, 2**16, BATCH_ROWS
 
 
 def distinct_times(column: Column) -> tuple[Codes, Array]:
@@ -52,27 +57,75 @@ class Periods:
     times: Array
     positions: Integers
     calendar: Calendar
+    #: Such as yyyymm, if the times are numbers that were read as dates.
+    form: str | None = None
 
     @staticmethod
     def of(name: str, field: Field, times: Array, fitted: Calendar | None = None) -> "Periods":
         """New rows for a model keep the calendar that it was `fitted` with."""
         if times.dtype.kind == "f" and np.isinf(times).any():
             raise DataError(f"The time {quoted(name)} is infinite in some rows. Correct it, or make it missing.")
-        for unit in UNITS if fitted is None else (fitted.unit,):
-            if (positions := _positions(unit, times, field)) is not None:
-                return Periods(name, times, positions, fitted or Calendar(unit, _step(positions)))
-        assert fitted is not None
-        raise DataError(
-            f"In the fit, a period of {quoted(name)} was {_length(fitted)}, but the times in these rows do not follow "
-            "that calendar. Give times of the same kind."
-        )
+        if not len(times) or fitted == _DISTINCT:
+            return Periods(name, times, np.arange(len(times)), fitted or Calendar("number", 1))
+        whole, coded = whole_numbers(times) if field.kind == "number" else None, None
+        if whole is not None and (fitted is None or fitted.unit == "number"):
+            coded = recognised(name, whole)
+            if coded is None:
+                return Periods(name, times, whole, fitted or Calendar("number", _step(whole)))
+        elif whole is not None:
+            coded = decoded(whole)
+        found = _on_a_calendar(coded.days.view("M8[D]") if coded else times, field.zone, fitted)
+        if found is None and fitted is not None:
+            raise DataError(
+                f"In the fit, a period of {quoted(name)} was {_length(fitted)}, but the times in these rows do not "
+                "follow that calendar. Give times of the same kind, or fit again with dates as the times."
+            )
+        positions, calendar = found or (np.arange(len(times)), _DISTINCT)
+        return Periods(name, times, positions, calendar, coded.form if coded else None)
+
+    def across(self, source: Source, series: Sequence[str]) -> "Periods":
+        """With a calendar that the series share, if each has its own days in it."""
+        are_dates = self.form or self.times.dtype.kind == "M"
+        if not (series and are_dates and source.is_local) or self._suits_a_series(source, series):
+            return self
+        days = self._days_at(slice(None), source)
+        calendar = shared_calendar(days, *self._neighbours(collect(source, [self.name, *series]), series))
+        if calendar is None or np.diff(positions := calendar_positions(calendar, days)).all():
+            return self
+        return replace(self, positions=positions, calendar=calendar)
+
+    def _suits_a_series(self, source: Source, series: Sequence[str]) -> bool:
+        """Whether a series in the first rows has two periods running or, with no calendar, two times in a week."""
+        for count in _GLANCES:
+            earlier, later = self._neighbours(next(iter(source.batches([self.name, *series], count))), series, count)
+            if len(earlier):
+                break
+        if self.calendar != _DISTINCT:
+            return bool((self.positions[later] - self.positions[earlier] == self.calendar.step).any())
+        weeks = calendar_positions(WEEK, self._days_at(np.append(earlier, later), source))
+        return bool((weeks[: len(earlier)] == weeks[len(earlier) :]).any())
+
+    def _days_at(self, places: Array | slice, source: Source) -> Integers:
+        if self.form and (coded := decoded(self.times.astype(np.int64))):
+            return coded.days[places]
+        return _days(self.times[places], time_field(source, self.name).zone)
+
+    def _neighbours(self, rows: Batch, series: Sequence[str], most: int | None = None) -> tuple[Array, Array]:
+        """The places in `times` of each pair of different times that follow one another in a series."""
+        codes, times = distinct_times(rows[self.name])
+        codes, owners = codes[:most], Keys.of([rows[name] for name in series])[0][:most]
+        known = (codes >= 0) & (owners >= 0)
+        owners, codes = np.divmod(np.sort(owners[known].astype(np.int64) * len(times) + codes[known]), len(times))
+        places, linked = self._places_of(times)[codes], (np.diff(owners) == 0) & (np.diff(codes) != 0)
+        return places[:-1][linked], places[1:][linked]
+
+    def _places_of(self, times: Array) -> Array:
+        known, sought = in_one_type([self.times, times])
+        return known.searchsorted(sought)
 
     def positions_of(self, times: Array) -> Integers:
         """For some of the distinct times, in order."""
-        if len(times) == len(self.times):
-            return self.positions
-        known, sought = in_one_type([self.times, times])
-        return self.positions[known.searchsorted(sought)]
+        return self.positions if len(times) == len(self.times) else self.positions[self._places_of(times)]
 
     def numbers(self, column: Column) -> Integers:
         """The period of each row. All must have a time."""
@@ -93,9 +146,12 @@ class Periods:
 
     def note(self) -> str:
         subject = "the times" if array_option(self.name) else self.name
+        if self.form:
+            subject += f", read as {self.form},"
         if self.calendar == _DISTINCT:
             return f"The periods of {subject} are its {len(self.times):,} distinct values, however far apart they are."
-        rule, skipped = f"A period of {subject} is {_length(self.calendar)}", self.span - len(self.times)
+        rule = f"A period of {subject} is {_length(self.calendar)}"
+        skipped = self.span - 1 - int(np.count_nonzero(np.diff(self.positions)))
         if skipped <= 0:
             return f"{rule}, and every period has rows."
         gaps = np.flatnonzero(np.diff(self.positions) > self.calendar.step)
@@ -118,12 +174,13 @@ def time_field(source: Source, name: str) -> Field:
     return field
 
 
-def periods_in(source: Source, name: str) -> Periods:
+def periods_in(source: Source, name: str, series: Sequence[str] = ()) -> Periods:
     """From every row, even those that a fit leaves out or that are in other groups."""
     if isinstance(source, FilteredSource):
         source = source.base
     field = time_field(source, name)
-    return Periods.of(name, field, source.reduce([name], partial(_times_in, name), Times.__add__, BATCH_ROWS).distinct)
+    times = source.reduce([name], partial(_times_in, name), Times.__add__, BATCH_ROWS).distinct
+    return Periods.of(name, field, times).across(source, series)
 
 
 @dataclass(frozen=True)
@@ -164,39 +221,39 @@ def _length(calendar: Calendar) -> str:
         return counted(step // 7 or 1, "week")
     if unit == "distinct":
         return "each distinct time"
-    return counted(1, _MONTHS[step]) if step in _MONTHS else counted(step, "month")
+    if calendar == WEEK:
+        return counted(step, unit)
+    count, noun = (1, _MONTHS[step]) if step in _MONTHS else (step, "month")
+    return counted(count, f"calendar {noun}" if unit in SHARED_UNITS else noun)
 
 
-def _positions(unit: str, times: Array, field: Field) -> Integers | None:
-    """Each time as a count of the unit; None if they do not all fall on it."""
-    if unit == "distinct" or not len(times):
-        return np.arange(len(times))
-    if unit == "number":
-        return _whole_numbers(times) if field.kind == "number" else None
+def _on_a_calendar(times: Array, zone: str | None, fitted: Calendar | None) -> tuple[Integers, Calendar] | None:
+    """Each time as a count of a calendar's unit; None if they follow none, or not the one that was `fitted`."""
     if times.dtype.kind != "M":
         return None
-    clock = _local(times, field.zone)
-    days = clock.astype("M8[D]")
-    if (clock - days != clock[0] - days[0]).any():
+    if fitted and fitted.unit in SHARED_UNITS:
+        return calendar_positions(fitted, _days(times, zone)), fitted
+    first, last = times[[0, -1]].astype("M8[D]").view(np.int64)
+    if len(times) > (last - first) // 7 + 2:
         return None
-    if unit == "day":
-        numbers: Integers = days.view(np.int64)
-        return None if (np.diff(numbers) % 7).any() else numbers
-    months = days.astype("M8[M]")
-    into, last = days - months, (months + 1).astype("M8[D]") - months - 1
-    # The 31st of a shorter month is its last day.
-    return months.view(np.int64) if (into == np.minimum(into.max(), last)).all() else None
+    days = _days(times, zone)
+    for unit, place in ("month", month_numbers), ("day", weekly_days):
+        if (fitted is None or fitted.unit == unit) and (positions := place(days, expected=bool(fitted))) is not None:
+            return positions, fitted or Calendar(unit, _step(positions))
+    return None
 
 
-def _whole_numbers(times: Array) -> Integers | None:
+def whole_numbers(times: Array) -> Integers | None:
+    """For times in order."""
     if not -_LARGEST_TIME < int(times[0]) <= int(times[-1]) < _LARGEST_TIME:
         return None
     whole = times.astype(np.int64, copy=False)
     return whole if whole is times or (whole == times).all() else None
 
 
-def _local(times: Array, zone: str | None) -> Array:
-    if zone is None:
-        return times
-    ticks_per_day = TICKS_PER_DAY[np.datetime_data(times.dtype)[0]]
-    return on_the_clock(times.view(np.int64), ticks_per_day, zone)[0].view(times.dtype)
+def _days(times: Array, zone: str | None) -> Integers:
+    """On the zone's own calendar."""
+    if zone is not None:
+        ticks_per_day = TICKS_PER_DAY[np.datetime_data(times.dtype)[0]]
+        times = on_the_clock(times.view(np.int64), ticks_per_day, zone)[0].view(times.dtype)
+    return times.astype("M8[D]").view(np.int64)

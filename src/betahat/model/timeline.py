@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from betahat.algebra.keyed import Keys
-from betahat.design.order import Order
+from betahat.design.order import SHARED_UNITS, Order
 from betahat.model.periods import Periods, distinct_times, time_field, time_name
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import collect
@@ -138,7 +138,8 @@ def timeline_of(source: Source, names: Sequence[str], order: Order) -> Timeline:
     if order.time is None:
         return placed_in_time(rows, order, None)
     field, times = time_field(source, order.time), distinct_times(rows[order.time])
-    return placed_in_time(rows, order, Periods.of(order.time, field, times[1], order.calendar), times)
+    periods = Periods.of(order.time, field, times[1], order.calendar)
+    return placed_in_time(rows, order, periods if order.calendar else periods.across(source, order.series), times)
 
 
 def placed_in_time(
@@ -155,6 +156,9 @@ def placed_in_time(
         return _Scattered(rows, None, series, counts, np.arange(counts.max(initial=-1) + 1))
     moments, distinct = times or distinct_times(rows[periods.name])
     positions = periods.positions_of(distinct)
+    if periods.calendar.unit in SHARED_UNITS:
+        positions, firsts, merged = np.unique(positions, return_index=True, return_inverse=True)
+        moments, distinct = np.append(merged, -1).astype(np.int32)[moments], distinct[firsts]
     regular = in_runs and moments.min(initial=0) == 0 and (np.diff(positions) == periods.calendar.step).all()
     if regular and ((np.diff(moments) == 1) | (series[1:] != series[:-1])).all():
         return _Unbroken(rows, periods, series)

@@ -13,8 +13,11 @@ import numpy as np
 from betahat.algebra.keyed import Keys
 from betahat.kernels.keys import ordered_bits
 from betahat.kernels.sliding import first_after
+from betahat.model.calendars import in_monthly_series
 from betahat.model.clocks import months_earlier, on_the_clock
 from betahat.model.decay import Decay
+from betahat.model.periods import distinct_times, whole_numbers
+from betahat.model.time_codes import decoded, may_be_codes, recognised
 from betahat.sources.base import TICKS_PER_DAY, Batch, Numbers
 from betahat.sources.levels import as_printed
 from betahat.support.arrays import Array, Codes, Integers, Mask
@@ -24,6 +27,7 @@ _DAYS = {unit: Fraction(1, ticks) for unit, ticks in TICKS_PER_DAY.items()}
 _DAYS |= {"w": Fraction(7), "d": Fraction(1), "h": Fraction(1, 24), "min": Fraction(1, 1440)}
 _MONTHS = {"mo": 1, "q": 3, "y": 12}
 _DAYS_IN_A_MONTH = Fraction(36525, 1200)
+_HALF_A_MONTH = 15
 _SPAN = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z]*)\s*")
 
 
@@ -134,6 +138,8 @@ def windows_of(
 ) -> Windows:
     """Rows that are not `wanted` are as if they were not there."""
     clock = None if time is None else _clock(batch, time)
+    if clock is not None and isinstance(span := window or halflife, Span) and not clock.ticks_per_day:
+        clock = _with_codes_read(clock, str(time), span)
     groups = Keys.of([batch[name] for name in by])[0] if by else None
     order = _order(groups, clock, wanted, batch.length)
     picks = slice(None) if order is None else order
@@ -145,6 +151,7 @@ def windows_of(
     ramp[:reach] = 0
     rows, stops = ramp[reach - 1 : -1], ramp[reach:]
     first: Any = 0 if groups is None else _run_starts(groups[1:] != groups[:-1], rows)
+    openings = rows[:1] if groups is None else np.flatnonzero(first == rows)
     full, decay = np.ones(count, bool), None
     if window is None:
         starts = np.zeros(count, np.int64) if groups is None else first
@@ -155,6 +162,10 @@ def windows_of(
             readings, earliest = on_the_clock(times, clock.ticks_per_day, clock.zone)
         _require_unit("window", window, clock, str(time))
         edges = _edges(readings, window, clock.ticks_per_day)
+        if window.months and count:
+            # Monthly dates wander by some days, so their edges go midway between two of them.
+            monthly = in_monthly_series(readings // clock.ticks_per_day, openings)
+            edges[monthly] += _HALF_A_MONTH * clock.ticks_per_day
         starts, stops = _after(earliest, edges, groups), _after(times, times, groups)
         full = edges >= earliest[first] if count else full
     elif groups is None:
@@ -167,7 +178,6 @@ def windows_of(
         stops, decay = _after(times, times, groups), Decay(times, halflife.length * (clock.ticks_per_day or 1))
     elif halflife is not None:
         decay = Decay(rows, halflife)
-    openings = rows[:1] if groups is None else np.flatnonzero(first == rows)
     return Windows(order, starts, stops, full, _followers(times, groups, count), openings, decay)
 
 
@@ -198,6 +208,25 @@ def _clock(batch: Batch, name: str) -> Numbers:
     return Numbers(
         np.asarray(values, wide), column.missing, column.ticks_per_day, duration=column.duration, zone=column.zone
     )
+
+
+def _with_codes_read(clock: Numbers, name: str, span: Span) -> Numbers:
+    """Numbers such as 202312 as dates, if the span is one of dates."""
+    if not span.in_days and not may_be_codes(clock.values[np.argmin(clock.absent()) :]):
+        return clock
+    places, times = distinct_times(clock)
+    codes = whole_numbers(times) if len(times) else None
+    coded = None if codes is None else decoded(codes) if span.in_days else recognised(name, codes)
+    if coded is None:
+        return clock
+    if span.in_days:
+        return Numbers(coded.days[places], places < 0, ticks_per_day=1)
+    if span.length % coded.year:
+        raise UsageError(
+            f"time={quoted(name)} holds dates written as {coded.form}, which jump at the end of a year. "
+            "Give the span a unit, like '12mo' or '90d'."
+        )
+    return clock
 
 
 def _order(groups: Array | None, clock: Numbers | None, wanted: Mask | None, length: int) -> Integers | None:

@@ -1,0 +1,95 @@
+"""The weeks and months that dates follow, exactly or as nearly as weekends and holidays let them."""
+
+import numpy as np
+
+from betahat.design.order import Calendar
+from betahat.support.arrays import Array, Integers, Mask
+
+_DAYS_IN_A_MONTH = 146_097 / 4800
+#: First Fridays are up to 6 days apart in their months, and months start up to 3 days from where even ones would.
+_MONTHLY_SPREAD = 9
+#: 1 January 1970 was a Thursday.
+_FIRST_MONDAY = 4
+WEEK = Calendar("calendar week", 1)
+#: For series that are dated on different days, longest first.
+_SHARED = (*(Calendar("calendar month", months) for months in (12, 6, 3, 1)), WEEK)
+
+
+def month_numbers(days: Integers, *, expected: bool) -> Integers | None:
+    """For days in order, if each is in a month of its own and near one place in it. Unless that is `expected`, it
+    must also be more than chance."""
+    numbers, drift = _months_since(days[0], days)
+    if np.ptp(drift) > _MONTHLY_SPREAD or not np.diff(numbers).all():
+        return None
+    return numbers if expected or _on_one_day_of_the_month(days) or _mostly_unbroken(numbers) else None
+
+
+def weekly_days(days: Integers, *, expected: bool) -> Integers | None:
+    """Days in order, each moved to the nearest of their usual weekday, if each has a week of its own."""
+    weekdays, counts = np.arange(7), np.bincount(days % 7, minlength=7)
+    usual = int((_days_from(weekdays[:, None], weekdays) ** 2 @ counts).argmin())
+    moved = _days_from(usual, days)
+    weekly: Integers = days - moved
+    if not np.diff(weekly).all():
+        return None
+    is_plain = 2 * counts.max() > len(days) and _mostly_unbroken(weekly)
+    return weekly if expected or not moved.any() or is_plain else None
+
+
+def in_monthly_series(days: Integers, firsts: Integers) -> Mask:
+    """Whether each row's series has one date to a month, near one place in it. The series start at these rows."""
+    lengths = np.diff(firsts, append=len(days))
+    numbers, drift = _months_since(np.repeat(days[firsts], lengths), days)
+    repeats = np.append(False, (np.diff(numbers) == 0) & (np.diff(days) != 0))
+    repeats[firsts] = False
+    spread = np.maximum.reduceat(drift, firsts) - np.minimum.reduceat(drift, firsts)
+    return np.repeat((spread <= _MONTHLY_SPREAD) & ~np.logical_or.reduceat(repeats, firsts), lengths)
+
+
+def calendar_positions(calendar: Calendar, days: Integers) -> Integers:
+    """Where the calendar week, month, quarter or year of each day starts."""
+    if calendar == WEEK:
+        return (days - _FIRST_MONDAY) // 7
+    months: Integers = days.astype("M8[D]").astype("M8[M]").view(np.int64)
+    return months - months % calendar.step
+
+
+def shared_calendar(days: Integers, earlier: Array, later: Array) -> Calendar | None:
+    """One in which no series has two rows in a period, and most rows follow on from the period before.
+
+    `earlier` and `later` are the places in `days` of each pair of rows that are neighbours in a series.
+    """
+    elapsed = days[later] - days[earlier]
+    for calendar in _SHARED:
+        positions = calendar_positions(calendar, days)
+        steps = positions[later] - positions[earlier]
+        length = 7 if calendar == WEEK else calendar.step * _DAYS_IN_A_MONTH
+        follow_on = (steps == calendar.step) & (2 * elapsed > length)
+        if steps.all() and 2 * np.count_nonzero(follow_on) > len(steps):
+            return calendar
+    return None
+
+
+def _days_from(weekday: Array | int, days: Integers) -> Integers:
+    """From -3 to 3."""
+    return (days - weekday + 3) % 7 - 3
+
+
+def _months_since(first: Array, days: Integers) -> tuple[Integers, Array]:
+    """The nearest whole number of months, and the days that are left over."""
+    elapsed = days - first
+    months = np.rint(elapsed / _DAYS_IN_A_MONTH)
+    return months.astype(np.int64), elapsed - months * _DAYS_IN_A_MONTH
+
+
+def _on_one_day_of_the_month(days: Integers) -> bool:
+    dates = days.astype("M8[D]")
+    months = dates.astype("M8[M]")
+    into, last = dates - months, (months + 1).astype("M8[D]") - months - 1
+    # The 31st of a shorter month is its last day.
+    return bool((into == np.minimum(into.max(), last)).all())
+
+
+def _mostly_unbroken(positions: Integers) -> bool:
+    steps = np.diff(positions)
+    return len(steps) > 1 and bool(2 * np.count_nonzero(steps == np.gcd.reduce(steps)) >= len(steps))
