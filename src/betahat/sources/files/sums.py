@@ -1,8 +1,6 @@
 """Rows that are sums of other rows. Each search sees the numbers of a file once, a block at a time."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -17,8 +15,8 @@ FEWEST_ADDENDS = 3
 _ROWS_KEPT = 5000
 _COLUMNS_SEARCHED = 3
 #: A row is taken for a total if chance would give one like it in fewer files than this.
-_MOST_CHANCE = 1e-3
-_MOST_CHANCE_NOTED = 0.03
+MOST_CHANCE = 1e-3
+MOST_CHANCE_NOTED = 0.03
 _FINEST_STEP = 1e-6
 
 
@@ -79,6 +77,10 @@ class SumOfOthers:
             row = int((column.to_numpy() == largest).argmax())
             self._largest[position] = _Kept(as_array(numbers.slice(row, 1)), lines, first + row)
 
+    def step(self, position: int) -> float:
+        """What a column's first values are multiples of."""
+        return _step(self._first[0].values[:, position])
+
     def found(self) -> Found | None:
         if self.rows <= FEWEST_ADDENDS:
             return None
@@ -90,13 +92,13 @@ class SumOfOthers:
             matched = are_sums(values, others)
             row = int(matched.sum(axis=1).argmax())
             chance = _chance(values, row, others[row], matched[row]) if matched[row].any() else 1.0
-        if self.rows * chance >= _MOST_CHANCE_NOTED:
+        if self.rows * chance >= MOST_CHANCE_NOTED:
             return None
         for part in parts:
             if row < len(part.values):
                 break
             row -= len(part.values)
-        return Found(part.lines, part.first_row + row, self.rows * chance < _MOST_CHANCE)
+        return Found(part.lines, part.first_row + row, self.rows * chance < MOST_CHANCE)
 
 
 def may_hold_sums(numbers: pl.DataFrame, starts: Array, lines: Lines) -> bool:
@@ -171,48 +173,3 @@ def added(sums: dict[str, float], numbers: pl.DataFrame) -> dict[str, float]:
             mean = column.mean()
         total[column.name] = sums.get(column.name, 0.0) + (mean * column.count() if isinstance(mean, float) else 0.0)
     return total
-
-
-@dataclass(frozen=True)
-class MarkedRows:
-    """Rows whose label may mean a subtotal."""
-
-    lines: Array
-    labels: pl.Series
-    values: Array
-    #: The sums of the unmarked rows from the start of the file to each of these.
-    running: Array
-
-
-class Subtotals:
-    """The rows that one column marks, against the unmarked rows between them."""
-
-    def __init__(self, sums_so_far: Array) -> None:
-        self._sums = sums_so_far
-        self._marked: list[MarkedRows] = []
-
-    def add(self, numbers: pl.DataFrame, lines: Lines, labels: pl.Series, marked: Mask) -> None:
-        values = as_array(numbers)
-        with np.errstate(all="ignore"):
-            running = self._sums + np.cumsum(np.where(marked[:, None], 0, values), axis=0)
-        self._sums = running[-1]
-        if marked.any():
-            self._marked.append(
-                MarkedRows(lines.numbers()[marked], labels.filter(marked), values[marked], running[marked])
-            )
-
-    def found(self) -> Iterator[tuple[int, str, bool]]:
-        """If the marked rows add up in some column: the line and label of each, and whether it does itself."""
-        values = np.concatenate([part.values for part in self._marked])
-        running = np.concatenate([part.running for part in self._marked])
-        with np.errstate(all="ignore"):
-            runs = np.diff(running, axis=0, prepend=0, append=self._sums[None])
-            together = are_sums(values.sum(axis=0), self._sums)
-        # A subtotal stands under its rows or over them. A run may hold an unmarked total of the file.
-        sides = [are_sums(values, run) | are_sums(values, run - self._sums / 2) for run in (runs[:-1], runs[1:])]
-        matched = max(sides, key=np.count_nonzero) | are_sums(values, self._sums) | together
-        adding_up = 2 * matched.sum(axis=0) >= len(values)
-        if adding_up.any():
-            lines = np.concatenate([part.lines for part in self._marked]).tolist()
-            labels = pl.concat([part.labels for part in self._marked])
-            yield from zip(lines, labels, map(any, matched[:, adding_up].tolist()), strict=True)

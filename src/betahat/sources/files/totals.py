@@ -9,18 +9,19 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from betahat.sources.files.grid import CellGrid, GridCells, JoinedFiles
+from betahat.sources.files.grid import CellGrid, GridCells, JoinedFiles, Lines
 from betahat.sources.files.options import setting
+from betahat.sources.files.subtotals import BlankSubtotals, Subtotals, may_hold_blank_subtotals
 from betahat.sources.files.sums import (
     FEWEST_ADDENDS,
     TOLERANCE,
-    Subtotals,
     SumOfOthers,
     added,
     are_sums,
     as_array,
     may_hold_sums,
 )
+from betahat.support.arrays import Array
 from betahat.support.errors import DataError, quoted
 
 Values = dict[str, pl.Series]
@@ -33,6 +34,7 @@ _MEAN_LABEL = r"(?i)(?:mean|average|avg|mittelwert|moyenne)\b"
 #: Too weak to refuse a file, since a film or a firm may be called Total Something.
 _SUSPECT_LABEL = f"^(?:{_LOOSE_LABEL}|{_MEAN_LABEL})"
 _MAY_BE_TOTAL = re.compile("|".join(label.removeprefix("(?i)") for label in (_LABEL, _LOOSE_LABEL)), re.IGNORECASE)
+_BLANK = r"^\s*$"
 _MOST_FOOTNOTES = 20
 
 
@@ -108,22 +110,23 @@ class TotalRows:
 
     def _conclude(self, search: "_Search", last: CellGrid, values: Values) -> None:
         for subtotals in search.subtotals.values():
-            found = [(line, label) for line, label, adds_up in subtotals.found() if adds_up or is_total_label(label)]
+            marked = subtotals.found(search.sum_of_others)
+            found = [(line, label) for line, label, adds_up in marked if adds_up or is_total_label(label)]
             if found:
                 line, label = found[0]
                 place = f"{last.lines.file}, {last.lines.noun} {line}"
                 self._leave_out_labelled(place, label)
                 self._dropped_lines += [line for line, _ in found]
-                # Without these, another row may prove to be the sum of the rest.
-                search.found_subtotals, self._drop_last = True, None
-        if search.found_subtotals:
+                search.found_subtotals = True
+        if search.found_subtotals or self._leave_out_blank(search, last.lines):
+            # Without these, another row may prove to be the sum of the rest.
+            search.found_subtotals, self._drop_last = True, None
             return
         if self._choice is None and (subtotal := _last_subtotal(last, search.numbers(values))):
             self._leave_out_labelled(last.lines.place([last.frame.height - 1]), subtotal)
         if total := search.sum_of_others.found():
             place = total.lines.place([total.row])
-            asked_for = self._choice == "drop" and not self.notes.keys() & {"last", "labelled"}
-            if total.is_sure or asked_for:
+            if total.is_sure or self._is_asked_for():
                 self._require_choice(place, "is the sum of the other rows")
                 self._dropped_lines.append(int(total.lines.numbers()[total.row]))
                 self.notes["sum"] = f"{place} is a row of totals, and was left out."
@@ -133,6 +136,25 @@ class TotalRows:
             self.notes["suspect"] = (
                 f"{search.suspect}, and was read as data. If such rows summarise the others, delete them."
             )
+
+    def _is_asked_for(self) -> bool:
+        """Whether the user says that there are totals, and none have been found yet."""
+        return self._choice == "drop" and not self.notes.keys() & {"last", "labelled", "blank"}
+
+    def _leave_out_blank(self, search: "_Search", lines: Lines) -> bool:
+        """Whether any rows with no label were taken for subtotals."""
+        for blanks in search.blanks.values():
+            found, is_sure = blanks.judged(search.sum_of_others)
+            if not found:
+                continue
+            place, evidence = f"{lines.file}, {lines.noun} {found[0]}", "has no label, and sums the rows beside it"
+            if is_sure or self._is_asked_for():
+                self._require_choice(place, evidence)
+                self._dropped_lines += found
+                self.notes["blank"] = f"Subtotals with no label were left out, from {place}."
+                return True
+            self.notes["unsure"] = f"{place} {evidence}. If such rows are subtotals, delete them."
+        return False
 
     def _above_footnotes(self, grid: CellGrid) -> tuple[CellGrid, CellGrid | None]:
         """Last rows that have text in the first column alone may hide a total above them."""
@@ -220,6 +242,7 @@ class _Search:
         self._measures, self._label_columns = measures, label_columns
         self.sum_of_others = SumOfOthers()
         self.subtotals: dict[int, Subtotals] = {}
+        self.blanks: dict[int, BlankSubtotals] = {}
         self.found_subtotals = False
         #: The place and label of the first row that may be a summary.
         self.suspect: str | None = None
@@ -237,17 +260,28 @@ class _Search:
     def _add_labels(self, position: int, labels: pl.Series, grid: CellGrid, numbers: pl.DataFrame) -> None:
         # Rows with a plain label in the first column are gone already.
         pattern = f"{_SUSPECT_LABEL}|{_LABEL}" if position else _SUSPECT_LABEL
-        marked = labels.str.contains(pattern).fill_null(False)
-        if marked.any() and self.suspect is None:
-            row = marked.arg_true()[0]
-            self.suspect = f"{grid.lines.place([row])} is labelled {quoted(labels[row].strip())}"
+        blanks = self.blanks.get(position)
+        seeks_blanks = not (blanks and blanks.is_ruled_out) and labels.null_count() < len(labels)
+        either = labels.str.contains(f"{pattern}|{_BLANK}" if seeks_blanks else pattern).fill_null(seeks_blanks)
+        if not either.any():
+            return
+        rows = np.flatnonzero(either.to_numpy())
+        is_blank = _are_blank(labels.gather(rows))
+        marked = rows[~is_blank]
+        if len(marked) and self.suspect is None:
+            self.suspect = f"{grid.lines.place([marked[0]])} is labelled {quoted(labels[int(marked[0])].strip())}"
         if numbers.is_empty():
             return
-        if marked.any() and position not in self.subtotals:
-            sums = [self.sum_of_others.sums.get(name, 0.0) for name in numbers.columns]
-            self.subtotals[position] = Subtotals(np.array(sums))
-        if position in self.subtotals:
-            self.subtotals[position].add(numbers, grid.lines, labels, marked.to_numpy())
+        if len(marked):
+            subtotals = self.subtotals.setdefault(position, Subtotals())
+            subtotals.add(numbers, grid.lines, labels, marked, self.sum_of_others)
+        if is_blank.any():
+            blanks = self.blanks.setdefault(position, BlankSubtotals())
+            blanks.add(numbers, grid.lines, labels, rows[is_blank], self.sum_of_others)
+
+
+def _are_blank(labels: pl.Series) -> Array:
+    return labels.str.contains(_BLANK).fill_null(True).to_numpy()
 
 
 def _numbers(values: Values, measures: Sequence[str]) -> pl.DataFrame:
@@ -258,10 +292,18 @@ def _numbers(values: Values, measures: Sequence[str]) -> pl.DataFrame:
 
 def may_have_totals(files: JoinedFiles, label_columns: Sequence[int], values: Values, measures: Sequence[str]) -> bool:
     """False if a search of each file would find nothing to drop, refuse or note."""
+    numbers = _numbers(values, measures)
     for labels in map(files.grid.column, label_columns):
-        if labels.dtype == pl.String and labels.unique().str.contains(f"{_SUSPECT_LABEL}|{_LABEL}").any():
+        if labels.dtype != pl.String or labels.null_count() == len(labels):
+            continue
+        distinct = labels.unique()
+        if distinct.str.contains(f"{_SUSPECT_LABEL}|{_LABEL}").any():
             return True
-    return may_hold_sums(_numbers(values, measures), files.starts, files.grid.lines)
+        if _are_blank(distinct).any():
+            blanks = np.flatnonzero(_are_blank(labels))
+            if may_hold_blank_subtotals(numbers, files.starts, blanks):
+                return True
+    return may_hold_sums(numbers, files.starts, files.grid.lines)
 
 
 def _last_subtotal(grid: CellGrid, numbers: pl.DataFrame) -> str | None:
