@@ -61,3 +61,11 @@ def test_labels_that_are_just_missing_are_not_refused(largest, tmp_path):
         numbers = rng.integers(1, largest + 1, (40, 2))
         rows = [f"{'' if rng.random() < 0.25 else 'a'},{x},{y}" for x, y in numbers]
         assert bh.ols("y ~ x", written(tmp_path / "shops.csv", rows)).nobs == 40
+
+
+def test_among_ids_that_are_figures(tmp_path):
+    rows = [row.translate(str.maketrans("abcdef", "123456")) for row in LAYOUTS["under"]]
+    path = written(tmp_path / "shops.csv", rows)
+    with pytest.raises(bh.DataError, match="has no label"):
+        bh.ols("y ~ x", path)
+    np.testing.assert_allclose(bh.ols("y ~ x", bh.File(path, totals="drop")).coef, LINE)

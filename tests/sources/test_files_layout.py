@@ -300,6 +300,22 @@ def test_hidden_sheet_in_ods(tmp_path):
     assert columns_of(open_files(bh.File(path), wanted="g"), "g") == {"g": ["new"]}
 
 
+def test_a_formula_with_no_value_in_ods(tmp_path):
+    book = opendocument.OpenDocumentSpreadsheet()
+    book.spreadsheet.addElement(sheet := table.Table(name="data"))
+    for cells in ("x", "y", "z"), ("1", "2", "1"), ("2", "5", None), ("3", "", "2"), ("4", "9", "7"), ("5", "9", "3"):
+        sheet.addElement(row := table.TableRow())
+        row.addElement(table.TableCell(numbercolumnsrepeated=26))
+        for content in cells:
+            row.addElement(cell := table.TableCell(valuetype="string") if content else table.TableCell(formula="of:=1"))
+            if content is not None:
+                cell.addElement(text.P(text=content))
+    book.save(path := tmp_path / "formulas.ods")
+    assert bh.ols("y ~ x", path).nobs == 4
+    with pytest.raises(bh.DataError, match="cell AC3 is a formula with no stored value"):
+        bh.ols("z ~ x", path)
+
+
 def test_merged_cells_in_ods(tmp_path):
     def cell(content, **spans):
         made = table.TableCell(valuetype="string", **spans)

@@ -72,7 +72,8 @@ def shared_calendar(days: Integers, earlier: Array, later: Array) -> Calendar | 
 
 def _days_from(weekday: Array | int, days: Integers) -> Integers:
     """From -3 to 3."""
-    return (days - weekday + 3) % 7 - 3
+    offsets: Integers = (days - weekday + 3) % 7 - 3
+    return offsets
 
 
 def _months_since(first: Array, days: Integers) -> tuple[Integers, Array]:

@@ -77,9 +77,11 @@ class CellTable(FileTable):
     def _label_columns(self) -> list[int]:
         return self._totals.label_columns() if self._has_totals() else []
 
-    @staticmethod
-    def _types(label_columns: Sequence[int], readers: Mapping[int, ColumnReader]) -> dict[int, Reading]:
-        types = dict.fromkeys(label_columns, WORDS) | {at: reader.reading for at, reader in readers.items()}
+    def _types(self, label_columns: Sequence[int], readers: Mapping[int, ColumnReader]) -> dict[int, Reading]:
+        # Among ids that are figures, a blank may mark a subtotal.
+        has_blank_ids = self._cells.is_small and "" in self._cells.first_cells(0)
+        types = dict.fromkeys(label_columns, TEXT if has_blank_ids else WORDS)
+        types |= {at: reader.reading for at, reader in readers.items()}
         return types or {0: TEXT}  # to count the rows
 
     def _has_totals(self) -> bool:

@@ -1,10 +1,12 @@
-"""Formulas that an xlsx file stores with no value. calamine gives them as empty cells, or as their placeholder, 0."""
+"""Formulas stored with no value in xlsx or ods. calamine gives them as empty cells, or as their placeholder, 0."""
 
 import re
 import zipfile
 from collections.abc import Iterator
 from typing import NamedTuple
 from xml.etree import ElementTree
+
+from betahat.sources.files.ods import uncalculated_cells
 
 _FORMULA = re.compile(rb"<c ([^>]*)>\s*<f\b[^>]*?(?:/>|>[^<]*</f>)\s*(?:<v\s*/>|<v>([^<]*)</v>)?\s*</c>")
 _ASKS_TO_CALCULATE = re.compile(rb'\bfullCalcOnLoad="(?:1|true)"')
@@ -23,6 +25,8 @@ class Address(NamedTuple):
 
 def formulas_without_values(path: str, title: str) -> Iterator[Address]:
     workbook, xml = _xml_of(path, title)
+    if not workbook:
+        yield from (Address(_letters(column), row + 1) for row, column in uncalculated_cells(path, title))
     if b"</f>" not in xml:
         return
     # XlsxWriter stores 0 for every formula, and asks whoever opens the file to calculate them.
@@ -36,6 +40,12 @@ def formulas_without_values(path: str, title: str) -> Iterator[Address]:
         # The value of a formula may be empty text.
         if 't="str"' not in attributes and (address := _ADDRESS.search(attributes)):
             yield Address(address[1], int(address[2]))
+
+
+def _letters(column: int) -> str:
+    """Of a column counted from 0."""
+    earlier, last = divmod(column, 26)
+    return (_letters(earlier - 1) if earlier else "") + chr(ord("A") + last)
 
 
 def _xml_of(path: str, title: str) -> tuple[bytes, bytes]:

@@ -22,7 +22,7 @@ from betahat.sources.files.grid import CellGrid, GridCells, Types, grid_of
 from betahat.sources.files.header import HEAD_ROWS, Record, folded
 from betahat.sources.files.inputs import Input
 from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS
-from betahat.sources.files.ods_merges import Range, merged_ranges
+from betahat.sources.files.ods import Range, merged_ranges
 from betahat.sources.files.options import File, refuse_given, setting
 from betahat.sources.files.table_end import MOST_REMARKS, above_footer, footer_note
 from betahat.sources.files.table_start import find_start
