@@ -39,6 +39,10 @@ def weekly_days(days: Integers, *, expected: bool) -> Integers | None:
 def in_monthly_series(days: Integers, firsts: Integers) -> Mask:
     """Whether each row's series has one date to a month, near one place in it. The series start at these rows."""
     lengths = np.diff(firsts, append=len(days))
+    # The first two rows rule out daily and weekly series, which then cost no pass.
+    opening = days[firsts + (lengths > 1)] - days[firsts]
+    if ((lengths == 1) | ((opening > 0) & (opening < _DAYS_IN_A_MONTH - _MONTHLY_SPREAD))).all():
+        return np.zeros(len(days), bool)
     numbers, drift = _months_since(np.repeat(days[firsts], lengths), days)
     repeats = np.append(False, (np.diff(numbers) == 0) & (np.diff(days) != 0))
     repeats[firsts] = False
