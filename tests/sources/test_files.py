@@ -57,9 +57,10 @@ def saved(folder, content, name="data.csv"):
     return path
 
 
-@pytest.fixture(params=[9, 1 << 20], ids=["tiny blocks", "one block"])
+@pytest.fixture(params=[(9, 9), (1 << 20, 9), (1 << 20, 1 << 20)], ids=["tiny blocks", "tiny parts", "one part"])
 def read(request, tmp_path, monkeypatch):
-    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param)
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", request.param[0])
+    monkeypatch.setattr(blocks, "PART_BYTES", request.param[1])
 
     def read(content, names="xy", labels=(), as_written=False, **options):
         file = File(saved(tmp_path, content), **options)

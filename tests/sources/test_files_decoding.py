@@ -273,3 +273,21 @@ def test_kept_columns_in_batches_smaller_than_their_blocks(tmp_path, monkeypatch
     for batch in files.held("xy").batches((), 30):
         found[batch.start : batch.start + batch.length] = batch["y"].values
     assert found.tolist() == Y
+
+
+@pytest.mark.parametrize("code", ["07", "A7"])
+def test_codes_are_judged_on_every_part_of_the_first_block(tmp_path, monkeypatch, code):
+    monkeypatch.setattr(blocks, "PART_BYTES", 1000)
+    path = saved(tmp_path, "x,y\n" + lines("7,{1}\n") + f"{code},1\n")
+    assert table(path, labels="x") == {"x": ["7"] * len(Y) + [code], "y": [*Y, 1]}
+
+
+def test_a_padded_cell_elsewhere_leaves_codes_as_numbers(tmp_path):
+    path = saved(tmp_path, "x,zip,y\n7,00501,1\nNA,10001,2\n12,02134,3\n")
+    assert table(path, labels="x") == {"x": [7, None, 12], "y": [1, 2, 3]}
+
+
+def test_a_space_that_does_not_break_makes_no_level_of_its_own(tmp_path):
+    path = saved(tmp_path, "g,y\nNew York,1\nNew\u00a0York,3\nRome,5\n")
+    fit = bh.ols("y ~ 0 + g", path)
+    assert dict(zip(fit.names, fit.coef, strict=True)) == {"g[New York]": 2, "g[Rome]": 5}

@@ -27,6 +27,8 @@ _COMMA_FLOAT = re.compile(_FLOAT.pattern.replace(r"\.", ","))
 _WORDS_AND_CODES = re.compile(r"[^\W\d_][^\W\d]*(?:,?[ -][^\W\d]+)*(?:[ -]?[0-9]+)?")
 _SPECIAL_WORDS = {*MISSING_MARKS, "true", "false", "inf", "infinity"}
 _TWO_LETTERS = re.compile("^[A-Z]{2}$")
+#: Other ways to write a line's end or a space, which nobody can see.
+_LOOKALIKES = {"\r\n": "\n", "\r": "\n", "\u00a0": " ", "\u202f": " "}
 #: As in 53 b, 53 (p) or 53*.
 _FLAGGED = r"^[+-]?[0-9][0-9.,]*(?: +[a-z]{1,3}| *[(\[][A-Za-z]{1,3}[)\]]| *[*†‡]+)$"
 _MOST_LEVELS_LIKE_NUMBERS = 20
@@ -370,7 +372,7 @@ class ColumnReader:
 
     def _cleaned(self, cells: pl.Series, written: pl.Series, reject: Reject) -> pl.Series:
         """The level for each distinct cell, or null."""
-        levels = written.str.strip_chars().str.replace_all("\r\n?", "\n")
+        levels = written.str.strip_chars().str.replace_many(_LOOKALIKES, leftmost=True)
         missing = ["", *self._na]
         words = levels.filter(~levels.is_in([*missing, "NA"]))
         if self._two_letter_codes is None and len(words):
