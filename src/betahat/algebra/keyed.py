@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.algebra.moments import Levels, level_name
 from betahat.kernels.double import Doubles
-from betahat.kernels.keys import factorise, looked_up
+from betahat.kernels.keys import factorise, looked_up, renumbered
 from betahat.sources.base import Column, Labels, Numbers, as_times
 from betahat.sources.levels import as_levels, concatenated, in_one_type
 from betahat.support.arrays import Array, Codes, Floats, Integers
@@ -33,15 +33,16 @@ def _column_codes(column: Column) -> tuple[Codes, Array]:
     """Codes, with -1 for a missing value, and the values that occur."""
     if not isinstance(column, Labels) and column.unrounded is not None:
         column = column.unrounded()
-    values = column.codes if isinstance(column, Labels) else column.values
+    if isinstance(column, Labels):
+        codes, used = renumbered(column.codes, len(column.levels))
+        return codes, column.levels[used]
+    values = column.values
     absent = column.absent() if column.may_be_absent else None
     if absent is None or not absent.any():
         codes, found = factorise(values)
     else:
         codes = np.full(len(values), -1, np.int32)
         codes[~absent], found = factorise(values[~absent])
-    if isinstance(column, Labels):
-        return codes, column.levels[found]
     return codes, as_times(found, column) if column.ticks_per_day else found
 
 

@@ -58,6 +58,27 @@ def factorise(values: Array) -> tuple[Codes, Array]:
     return codes, (seen[:count].view(np.float64) if floating else seen[:count]).astype(values.dtype)
 
 
+@kernel(*[array("int32")] * 4)
+def _renumber(old: Codes, new: Codes, slots: Codes, seen: Codes) -> int:
+    """Slots hold the new code plus 1, and the first is that of -1."""
+    count = 0
+    for r in range(len(old)):
+        slot = address(slots) + 4 * (old[r] + 1)
+        if peek_int32(slot) == 0 and old[r] >= 0:
+            poke_int32(address(seen) + 4 * count, old[r])
+            count += 1
+            poke_int32(slot, count)
+        poke_int32(address(new) + 4 * r, peek_int32(slot) - 1)
+    return count
+
+
+def renumbered(codes: Codes, size: int) -> tuple[Codes, Codes]:
+    """`factorise` for codes that are known to be below `size`. A code of -1 stays."""
+    new, seen = np.empty(len(codes), np.int32), np.empty(size, np.int32)
+    count = _renumber(np.ascontiguousarray(codes, np.int32), new, np.zeros(size + 1, np.int32), seen)
+    return new, seen[:count]
+
+
 @kernel(array("int64"), array("int32"), int, array("int32"))
 def _look_up(keys: Integers, table: Codes, least: int, codes: Codes) -> None:
     most = least + (len(table) - 1)

@@ -1,10 +1,10 @@
 """The sweep over the runs that applies the system which the largest absorbed factor leaves. See `run_loops`."""
 
 from functools import cache
+from itertools import product
 from typing import Any
 
-import numpy as np
-
+from betahat.kernels.aligned import aligned_empty
 from betahat.kernels.jit import Function, array, inlined, kernel
 from betahat.kernels.padded import ROW_STEPS, load_row, row_step, store_row
 from betahat.kernels.tracing import LANES, fma
@@ -17,7 +17,7 @@ APPLY, AGAINST_MEANS, FROM_MEANS = range(3)
 RunArrays = tuple[Integers, Codes, Floats, Floats, Floats, Floats]
 
 #: The numbers of smaller factors, and of the largest one's trends, whose loops are unrolled in the wheel.
-_UNROLLED = (1, 0), (2, 0), (3, 0), (1, 1), (2, 1), (1, 2)
+_UNROLLED = (1, 0), (2, 0), (3, 0), (1, 1), (2, 1)
 #: Stands for those of the arrays, in a kernel that takes three times as long.
 _ANY_COUNTS = 0, 0
 
@@ -46,12 +46,12 @@ def _add_to_levels(r: int, table: int, lines: Any, value: Any) -> None:
 
 
 @inlined
-def _weighed(value: Any, weights: Floats, r: int) -> Any:
-    return value * splat(peek(address(weights) + 8 * r)) if len(weights) else value
+def _weighed(value: Any, weights: Floats, r: int, weighted: bool) -> Any:
+    return value * splat(peek(address(weights) + 8 * r)) if weighted else value
 
 
 @cache
-def _sweeper(step: int, factors: int, trends: int) -> Function:
+def _sweeper(step: int, factors: int, trends: int, weighted: bool) -> Function:
     """For rows of `step` bytes, and this many smaller factors and trends of the largest."""
 
     def sweep_runs(
@@ -80,7 +80,7 @@ def _sweeper(step: int, factors: int, trends: int) -> Function:
                     fit = load_row(mean_at + part_bytes * k, step)
                 else:
                     for r in range(first, last):
-                        value = _weighed(_effects_of(r, table, lines), weights, r)
+                        value = _weighed(_effects_of(r, table, lines), weights, r, weighted)
                         fit = fit + (value * splat(peek(address(own) + 8 * (cells * (k - 1) + r))) if k else value)
                     fit = fit * splat(1 / peek(address(totals) + 8 * run))
                 if mode == FROM_MEANS:
@@ -91,7 +91,7 @@ def _sweeper(step: int, factors: int, trends: int) -> Function:
                 value = constant + _effects_of(r, table, lines) if mode == APPLY else constant
                 for k in range(slopes):
                     value = fma(load(fits + STEP * (k + 1)), splat(peek(address(own) + 8 * (cells * k + r))), value)
-                _add_to_levels(r, address(out), lines, _weighed(value, weights, r))
+                _add_to_levels(r, address(out), lines, _weighed(value, weights, r, weighted))
 
     table = array("float64", 2)
     of_runs = array("int64"), array("int32", 2), array("float64"), array("float64"), table, table
@@ -106,14 +106,15 @@ def sweep(runs: RunArrays, mode: int, effects: Floats, means: Floats, out: Float
     The fit is on a constant and the largest factor's loadings, and `means` has all the runs' rows for each in turn.
     `effects` and `out` are padded tables of up to LANES columns.
     """
-    _, codes, _, _, own, loadings = runs
+    _, codes, weights, _, own, loadings = runs
     counts = len(codes), len(own)
     if len(loadings) or (len(own) and counts not in _UNROLLED):
         counts = _ANY_COUNTS
-    _sweeper(row_step(out), *counts)(*runs, effects, means, out, np.empty((len(own) + 1, LANES)), *span, mode)
+    _sweeper(row_step(out), *counts, bool(len(weights)))(
+        *runs, effects, means, out, aligned_empty(len(own) + 1, LANES), *span, mode
+    )
 
 
 # Declaring a kernel on import puts it in the wheel.
-for _step in ROW_STEPS:
-    for _counts in *_UNROLLED, _ANY_COUNTS:
-        _sweeper(_step, *_counts)
+for _step, _counts, _weighted in product(ROW_STEPS, [*_UNROLLED, _ANY_COUNTS], [False, True]):
+    _sweeper(_step, *_counts, _weighted)

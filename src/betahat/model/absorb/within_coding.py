@@ -11,7 +11,7 @@ from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Floats, frozen
 
 
 def slopes_coding(design: Design, levels: Sequence[Levels]) -> Coding:
@@ -36,7 +36,7 @@ class WithinCoding(Coding):
         self._slopes = slopes
         spans = {coded.term: range(coded.span.start, coded.span.stop) for coded in slopes.terms}
         columns = [k for coded in self.terms for k in spans[coded.term]]
-        self._picks = np.array([*columns, *range(slopes.width, len(slopes.numeric))]) + 1
+        self._picks = frozen(np.array([*columns, *range(slopes.width, len(slopes.numeric))]) + 1)
 
     def recoded(self, terms: Sequence[Term]) -> "WithinCoding":
         return WithinCoding(self._slopes, [term for term in terms if term])
