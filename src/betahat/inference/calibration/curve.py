@@ -1,8 +1,9 @@
 """A fit as a curve in one column: its values, slopes and errors anywhere, and the stretch on which it is monotone."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 
@@ -11,8 +12,11 @@ from betahat.formula.functions import columns_in, operands
 from betahat.formula.syntax import Name, walk
 from betahat.inference.combinations import Combinations, Judged, judged
 from betahat.inference.estimates import Estimates
-from betahat.inference.margins.averages import Averaging
+from betahat.inference.margins.averages import products_of
+from betahat.inference.margins.row_sums import Part, Variables
 from betahat.inference.margins.settings import inputs_of, known_mean, of_floats, span_in_rows
+from betahat.kernels.double import Doubles
+from betahat.sources.base import Batch
 from betahat.support.arrays import Floats, Mask
 from betahat.support.errors import UsageError, quoted
 from betahat.support.lazy import lazy
@@ -20,7 +24,7 @@ from betahat.support.lazy import lazy
 #: A curve is examined at this many points among the standards, and beyond them at these multiples of their range.
 _INSIDE, _STEPS = 257, 2.0 ** np.arange(-20, 50, 0.5)
 #: Its end is found by cutting the gap that holds it into this many parts, this many times.
-_PARTS, _ROUNDS = 1024, 6
+_PARTS, _ROUNDS = 256, 8
 
 
 def _last_holding(holds: Callable[[Floats], Mask], inside: float, outside: float) -> Floats:
@@ -30,6 +34,12 @@ def _last_holding(holds: Callable[[Floats], Mask], inside: float, outside: float
         held = int(np.argmin(np.append(holds(points[1:-1]), False)))
         inside, outside = points[held : held + 2]
     return np.array([inside])
+
+
+def _columns(variables: Variables, parts: Sequence[Part]) -> list[Doubles]:
+    """Of a product of numeric variables. As in R, the first changes fastest."""
+    choices = product(*map(variables.columns, reversed(parts)))
+    return [reduce(Doubles.__mul__, reversed(each)) if each else Doubles(1.0) for each in choices]
 
 
 @dataclass(frozen=True)
@@ -49,6 +59,13 @@ class Curve:
         self.fit, (self.name,) = fit, inputs_of(fit)
         design = fit.model.design
         self.is_line = len(design.variables) == 1 and isinstance(design.variables[0], Name) and not design.offsets
+        # The offsets are summed in a column after the terms'.
+        terms = [(coded.span.start, coded.term) for coded in fit.model.coding.terms]
+        terms += [(fit.model.coding.width, (offset,)) for offset in design.offsets]
+        self._products = {
+            along: [(start, parts) for start, term in terms for parts in products_of(term, along)]
+            for along in (None, self.name)
+        }
 
     @lazy
     def span(self) -> tuple[float, float] | None:
@@ -56,8 +73,16 @@ class Curve:
         source = self.fit.source
         return span_in_rows(self.fit, self.name) if source is not None and source.replayable else None
 
+    @np.errstate(all="ignore")
     def _rows(self, x: Floats, along: str | None = None) -> Combinations:
-        return Averaging(self.fit, {self.name: of_floats(self.fit, self.name, x)}, along).table({}).combinations
+        model, column = self.fit.model, of_floats(self.fit, self.name, x).column
+        variables = Variables(model.coding, Batch(0, len(x), lambda _: column))
+        table, filled = Doubles.zeros(model.coding.width + 1, len(x)), set()
+        for start, parts in self._products[along]:
+            for place, values in enumerate(_columns(variables, parts), start):
+                table[place] = table[place] + values if place in filled else values
+                filled.add(place)
+        return Combinations.of(model, table[:-1].T, table[-1])
 
     def values(self, x: Floats, along: str | None = None) -> Floats:
         return np.asarray(np.ldexp(self._rows(x, along).values.hi, self.fit.model.solution.scaling.response))
@@ -88,6 +113,10 @@ class Curve:
         )
         return Stretch(np.concatenate([below[::-1], inside, above]), sign, (low_closed, high_closed))
 
+    @lazy
+    def on_stretch(self) -> Judged:
+        return self.errors(self.stretch.points)
+
     def _centre(self) -> Floats:
         """A point among the standards: their mean, or else where the curve is surest."""
         if (mean := known_mean(self.fit, self.name)) is not None:
@@ -104,7 +133,8 @@ class Curve:
 
         def keeps_on(before: Floats, x: Floats) -> Mask:
             # Past a pole the slope may be as it was, but the values start again.
-            gains = (self.values(x) - self.values(before)) * sign * np.sign(scale)
+            earlier, later = np.split(self.values(np.append(before, x)), [len(before)])
+            gains = (later - earlier) * sign * np.sign(scale)
             return np.asarray((gains >= 0) & (self.slopes(x) * sign > 0))
 
         points = end + scale * _STEPS

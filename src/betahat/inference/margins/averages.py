@@ -62,28 +62,28 @@ def crossed(settings: Mapping[str, Setting], copies: int = 1) -> tuple[dict[str,
     return picks, Batch(0, length, lambda name: taken(settings[name].column, picks[name]))
 
 
+def products_of(variables: Sequence[Any], along: str | None) -> list[tuple[Part, ...]]:
+    """What must be added up: one product, or those of the product rule."""
+    if along is None:
+        return [tuple(map(Part, variables))]
+    return [
+        tuple(Part(each, along if each is varying else None) for each in variables)
+        for varying in variables
+        if along in smooth_columns(varying)
+    ]
+
+
 class Averaging:
     """The table has a row for each group of the data, and within it for each combination of the settings."""
 
     def __init__(self, fit: Estimates, settings: Mapping[str, Setting], along: str | None = None) -> None:
         """With `along`, it is of the derivatives with respect to that column."""
         self._fit, self._coding, self._settings = fit, fit.model.coding, settings
-        self._terms = [(coded, self._products(coded.term, along)) for coded in self._coding.terms]
-        self._offsets = [parts for offset in fit.model.design.offsets for parts in self._products((offset,), along)]
+        self._terms = [(coded, products_of(coded.term, along)) for coded in self._coding.terms]
+        self._offsets = [parts for offset in fit.model.design.offsets for parts in products_of((offset,), along)]
         products = [*(parts for _, each in self._terms for parts in each), *self._offsets]
         self.pieces = list(dict.fromkeys(piece for parts in products for piece in self._pieces(parts)))
         self.values = {name: setting.column for name, setting in settings.items()}
-
-    @staticmethod
-    def _products(variables: Sequence[Any], along: str | None) -> list[tuple[Part, ...]]:
-        """What must be added up: one product, or those of the product rule."""
-        if along is None:
-            return [tuple(map(Part, variables))]
-        return [
-            tuple(Part(each, along if each is varying else None) for each in variables)
-            for varying in variables
-            if along in smooth_columns(varying)
-        ]
 
     def _is_set(self, part: Part) -> bool:
         is_one = part.along is not None and isinstance(part.variable, Name)
