@@ -4,6 +4,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.optimize import brentq
 from scipy.stats import t as student
+from support import quietly
 
 import betahat as bh
 
@@ -198,3 +199,23 @@ def test_a_steep_curve_is_inverted_far_beyond_its_standards():
     sought = np.array([1.5, 40, 150, 300])
     found = fit.calibrate({"y": fit.coef[0] + fit.coef[1] * np.exp(sought)})
     np.testing.assert_allclose(found["x"], sought, 1e-13)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ x + x^2", {}),
+        ("y ~ 0 + x + x^2", {"vcov": "HC3"}),
+        ("y ~ x + x^2", {"weights": "1 / x^2"}),
+        ("log(y) ~ log(x)", {}),
+    ],
+)
+def test_many_samples_get_the_answers_that_a_few_do(formula, options):
+    rng = np.random.default_rng(0)
+    fit = bh.ols(formula, {"x": X, "y": (3 * X - 0.1 * X**2) * rng.normal(1, 0.01, 10)}, **options)
+    # They go past the quadratic's turn, and down to tiny readings.
+    readings = rng.permutation(np.append(rng.uniform(0.1, 24, 5000), 10 ** rng.uniform(-9, 0, 400)))
+    many, *few = (quietly(fit.calibrate, pd.DataFrame({"y": each})) for each in [readings, *np.split(readings, 6)])
+    for name in "x", "se", "low", "high":
+        np.testing.assert_allclose(many[name], np.concatenate([each[name] for each in few]), 1e-11)
+    assert list(many["note"]) == [note for each in few for note in each["note"]]

@@ -118,7 +118,8 @@ def _briefs(doubts: Sequence[_Doubt], count: int) -> list[str]:
     """Each set of doubts is worded once."""
     sets = sum((doubt.samples << np.int64(k) for k, doubt in enumerate(doubts)), np.zeros(count, np.int64))
     words = ["; ".join(each.brief for k, each in enumerate(doubts) if s >> k & 1) for s in range(2 ** len(doubts))]
-    return list(np.array(words, object)[sets].tolist())
+    briefs: list[str] = np.array(words, object)[sets].tolist()
+    return briefs
 
 
 def recovery_range(fit: Estimates) -> tuple[float, float] | None:

@@ -59,7 +59,11 @@ def _gathered(
 ) -> Samples:
     """A reading that is missing, or has no weight, is no replicate."""
     used = np.isfinite(readings) & (weights > 0) & np.isfinite(weights)
-    readings, weights, codes = readings[used], weights[used], codes[used]
+    if not used.all():
+        readings, weights, codes = readings[used], weights[used], codes[used]
+    elif len(codes) == size:
+        # Samples are numbered as they first appear, so each row is the next one.
+        return Samples(readings, weights, np.zeros(size), np.ones(size, np.int64), weight_at)
     totals = np.bincount(codes, weights, size).astype(np.float64)
     means = np.bincount(codes, readings * (weights / totals[codes]), size)
     counts = np.bincount(codes, minlength=size)
