@@ -214,3 +214,13 @@ def test_weights_that_differ_widely_within_absorbed_levels():
         bh.ols(f"y ~ x {rest}", data, **options)["x"] for rest in ("| firm + year", "+ C(firm) + C(year)")
     )
     assert absorbed.se == pytest.approx(dummies.se, rel=1e-5)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(f)", "y ~ x | f"])
+@pytest.mark.parametrize("weight", [1e10, 1e12, 1e14, 1e20])
+def test_a_row_that_outweighs_the_rest_leaves_no_wrong_error(formula, weight):
+    rng, rows = np.random.default_rng(1), np.arange(40)
+    data = {"x": rng.normal(size=40), "f": rng.integers(0, 3, 40), "g": rows % 8, "y": rng.normal(size=40)}
+    fit = quietly(bh.ols, formula, data, weights=np.where(rows == 3, weight, 1), vcov=bh.Cluster("g", kind="CR2"))
+    assert np.isnan(fit.se).all()
+    assert any("outweigh" in note for note in fit.notes)

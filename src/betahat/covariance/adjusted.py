@@ -15,6 +15,7 @@ from betahat.covariance.cluster_blocks import (
     Adjustment,
     diagonalised,
     link_of,
+    outweighed,
     powers,
     zero_below,
 )
@@ -34,6 +35,10 @@ from betahat.support.threads import together
 _LIGHT = 0.01
 #: The series is summed for this many numbers at a time, which stay in cache.
 _CACHED = 2**15
+_OUTWEIGHED = (
+    "The standard errors are NaN: some rows outweigh the others so far that CR2's adjustment is lost in rounding. "
+    "Check the weights."
+)
 
 
 def adjusted(
@@ -61,6 +66,8 @@ def adjusted(
         f"dummy of its own, so {kind} cannot tell the variance of that part."
         for group, names in alone.items()
     }
+    meat[list(found.outweighed)] = np.nan
+    notes |= dict.fromkeys(found.outweighed, _OUTWEIGHED)
     blind = Marked(by_cluster.vectors, groups[by_cluster.groups])
     return Covariances(meat, counts - 1, wordings_of([counts]).noting(notes), blind=blind, degrees=found.degrees)
 
@@ -88,7 +95,10 @@ def _from_products(stack: Stack, source: Source, kind: str, names: Sequence[str]
         own[heavy] = seen.mT @ seen
         degrees = Satterthwaite(own, np.ascontiguousarray(found[..., :rank]), links, groups)
     scores, blind_clusters = found[:, -rank:, -stack.response_count :].T, heavy[np.nonzero(singular)[0]]
-    return Adjustment(keys, scores, roots[singular][:, :rank], blind_clusters.astype(np.int32), degrees)
+    parts = roots[singular]
+    weights = np.square(parts[:, rank:]).sum(1)
+    lost = outweighed(weights, groups[blind_clusters], -links[:, :rank, :rank], of_products=True) if doubled else []
+    return Adjustment(keys, scores, parts[:, :rank], blind_clusters.astype(np.int32), degrees, lost)
 
 
 def _by_series(kind: str, linked: Floats, targets: Floats, largest: float, threads: int | None) -> Floats:

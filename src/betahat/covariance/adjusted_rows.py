@@ -12,7 +12,15 @@ import numpy as np
 
 from betahat.algebra.keyed import Keys
 from betahat.algebra.narrow import cross
-from betahat.covariance.cluster_blocks import Adjustment, link_of, powers, refuse_too_large, weight_roots, zero_below
+from betahat.covariance.cluster_blocks import (
+    Adjustment,
+    link_of,
+    outweighed,
+    powers,
+    refuse_too_large,
+    weight_roots,
+    zero_below,
+)
 from betahat.covariance.krylov import independent_directions, restricted_eigenpairs
 from betahat.covariance.satterthwaite import Crossings, Satterthwaite
 from betahat.kernels.products import products_by_cell
@@ -220,6 +228,7 @@ def from_rows(
     held = _hold(stack, source, effects, names, doubled)
     blocks, count, rank = _Blocks(stack, held, effects), len(held.keys), stack.dimensions
     scores, blind, blind_clusters = np.empty((count, rank, stack.response_count)), [], []
+    blind_weights = []
     if kind == "CR2":
         refuse_too_large(count * blocks.width * rank)
         own, shared, loadings = (
@@ -234,12 +243,19 @@ def from_rows(
         scores[clusters] = adjusted.mT @ residuals
         blind.append((vectors.mT @ fitted)[singular])
         blind_clusters.append(clusters[np.nonzero(singular)[0]])
+        if held.roots is not None:
+            blind_weights.append(np.square(vectors * held.roots[rows]).sum(1)[singular])
         if kind == "CR2":
             own[clusters], shared[clusters], loadings[rows] = seen.mT @ seen, columns.mT @ adjusted, adjusted
     degrees = (
         Satterthwaite(own, shared, blocks.links, blocks.groups, _crossings(blocks, loadings)) if kind == "CR2" else None
     )
-    return Adjustment(held.keys, scores.T, np.vstack(blind), np.concatenate(blind_clusters).astype(np.int32), degrees)
+    owners, side = np.concatenate(blind_clusters).astype(np.int32), held.q.shape[1]
+    corners = -blocks.links[:, :side, :side]
+    lost = (
+        outweighed(np.concatenate(blind_weights), blocks.groups[owners], corners, of_products=False) if doubled else []
+    )
+    return Adjustment(held.keys, scores.T, np.vstack(blind), owners, degrees, lost)
 
 
 def _crossings(blocks: _Blocks, loadings: Floats) -> Crossings | None:

@@ -1,5 +1,6 @@
 """A cluster's block of I − H, and its powers, for CR2 and CR3."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,13 @@ from betahat.covariance.satterthwaite import Satterthwaite
 from betahat.model.absorber import Absorber
 from betahat.model.rows import Rows
 from betahat.model.stack import Stack
-from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.arrays import Codes, Floats, Integers, Mask
 from betahat.support.limits import refuse_to_hold
 
 #: Numbers in the clusters' matrices; a few arrays of that size are alive at once.
 MAX_ADJUSTED = 2**25
+#: A singular part may outweigh the lightest direction of its fit by the first factor, and any direction by the second.
+_OUTWEIGHS, _UNEVEN = 1e8, 1e12
 
 
 @dataclass
@@ -25,6 +28,8 @@ class Adjustment:
     blind: Floats
     blind_clusters: Codes
     degrees: Satterthwaite | None
+    #: See `outweighed`.
+    outweighed: Sequence[int] = ()
 
 
 def refuse_too_large(numbers: int) -> None:
@@ -64,6 +69,22 @@ def zero_below(stack: Stack, doubled: bool) -> float:
     Weighted CR2's block is a square, so what absorbing leaves in the columns is squared too, and does not count.
     """
     return 100 * (Absorber.rounding if doubled else stack.absorber.rounding)
+
+
+def outweighed(weights: Floats, groups: Codes | Integers, corners: Floats, *, of_products: bool) -> list[int]:
+    """The groups whose weighted CR2 is lost in rounding, from their singular parts' weights and groups, and Z'W²Z.
+
+    A row that is heavy enough makes its block singular to rounding. It still moves the coefficients as much as any
+    row does, but its angle with them shrinks with the root of its weight, until they seem not to depend on it.
+    Blocks that are found from U'U also lose digits with the ratio of the heaviest direction to the lightest.
+    """
+    if not (corners.size and (of_products or len(weights))):
+        return []
+    aliased = np.einsum("gii->gi", corners) == 0
+    directions = np.linalg.eigvalsh(corners + aliased[..., None] * np.eye(corners.shape[1]))
+    lost = (directions[:, -1] > _UNEVEN * directions[:, 0]) & of_products
+    lost[groups[weights > _OUTWEIGHS * directions[groups, 0]]] = True
+    return list(np.flatnonzero(lost).tolist())
 
 
 def powers(kind: str, eigenvalues: Floats, zero: float) -> tuple[Mask, Floats, Floats]:
