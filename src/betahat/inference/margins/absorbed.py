@@ -40,6 +40,8 @@ _MOST_WORK = 2**30
 _FINER = 1e-3
 #: What rounding may do to an average over many levels, as a share of their effects.
 _ROUNDING = 1e-12
+#: Up to this many sums over the levels are quicker without a matrix product.
+_FEW_SUMS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,14 +58,13 @@ class _Along(Widening):
     def columns(self, placed: Placed) -> Floats:
         shared, own = np.split(self.mixing, [self.effects.shared_width], 1)
         by_level = own.reshape(self.width, -1, self.effects.level_count)[..., placed.levels]
-        return np.asarray(shared @ self.effects.shared(placed) + (by_level * self.effects.own(placed)).sum(1))
+        return np.asarray(self.effects.shared(placed, shared) + (by_level * self.effects.own(placed)).sum(1))
 
 
 def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str | None, along: str | None) -> Averaged:
     """With `compared`, only differences between the values of that column are wanted; with `along`, slopes in it."""
     model, effects, absorbed = fit.model, fit.model.absorber, values.absorbed_columns(fit)
-    basis = effects.basis(model.design, fit.source, "The error of a mean")
-    assert isinstance(effects, Effects) and basis is not None
+    assert isinstance(effects, Effects)
     held = {name: values.as_key(fit, name, each) for name, each in layout.settings.items() if name in absorbed}
     grid = None if layout.grid is None else {name: values.as_key(fit, name, each) for name, each in layout.grid.items()}
     index, asked = effects.index, compared or along
@@ -78,17 +79,39 @@ def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str 
         for owner, size in zip(index.owners, index.part_sizes, strict=True)
     ]
     keyed = [index.columns[factor] for factor in factors]
-    covariance, coordinates, may_miss_noise = _widened(fit, basis, basis.coordinates(parts), keyed)
+    # An average of fitted rows, with their own effects, is estimable.
+    is_of_fitted = grid is None and not held and asked is None
+    in_basis = _of_overall_mean(fit, averager, parts) if is_of_fitted and not layout.by else None
+    covariance, coordinates, may_miss_noise = _widened(fit, *(in_basis or _in_whole_basis(fit, parts)), keyed)
     taken, sizes = _taken_out(model, effects, parts, constant=along is None)
     rows = _rows_of_table(layout, list(held), len(found.combinations))
     within = found.combinations - taken[rows]
     directions = np.hstack([within.directions.hi, coordinates[rows]])
-    lacking = [*(each.untold for each in of_factors.values()), _unconnected(effects, parts)]
+    lacking = [*(each.untold for each in of_factors.values())]
+    lacking += [] if is_of_fitted else [_unconnected(effects, parts)]
     unfixed = np.hstack([np.hstack(lacking)[rows], _aliased(model, within.matrix, sizes, directions)])
     totals = within.values + np.where(outside[rows], np.nan, 0.0)
     # What decides whether a row is estimable is now all in `unfixed`.
     combinations = Combinations(Doubles.zeros(*within.matrix.shape), totals, Doubles(directions))
     return Averaged(found.keys, combinations, covariance, may_miss_noise, unfixed)
+
+
+def _in_whole_basis(fit: Estimates, parts: Sequence[Floats]) -> tuple[EffectBasis, Floats]:
+    basis = fit.model.absorber.basis(fit.model.design, fit.source, "The error of a mean")
+    assert basis is not None
+    return basis, basis.coordinates(parts)
+
+
+def _of_overall_mean(
+    fit: Estimates, averager: EffectRows, parts: Sequence[Floats]
+) -> tuple[EffectBasis, Floats] | None:
+    """Without weights it lies along the constant, which the largest factor spans alone; None if that will not do."""
+    index = averager.index
+    counts = averager.level_counts(index.largest)
+    if counts is None or fit.model.design.roles.node("weights") or _takes_every_column(fit, len(counts)):
+        return None
+    basis = EffectBasis(index, counts)
+    return basis, basis.coordinates(parts)
 
 
 def _rows_of_table(layout: Layout, held: Sequence[str], length: int) -> Integers:
@@ -109,10 +132,17 @@ def _taken_out(
     """
     subtraction, width = effects.subtraction, model.coding.width
     pairs = list(zip(parts, subtraction.effects, strict=True))
-    explained = reduce(add, (Doubles(part) @ each.T for part, each in pairs))
+    explained = reduce(add, (_summed(part, each) for part, each in pairs))
     explained = (explained + subtraction.centres if constant else explained).scaled(effects.units)
     sizes = np.ldexp(sum(np.abs(part).sum(1).max() * np.abs(each.hi).max(1) for part, each in pairs), effects.units)
     return Combinations.of(model, explained[:, :width], -explained[:, width]), sizes[:width]
+
+
+def _summed(part: Floats, effects: Doubles) -> Doubles:
+    """rows × levels and columns × levels, to rows × columns. A matrix product takes a step in Python for each level."""
+    if len(part) * effects.shape[0] > _FEW_SUMS:
+        return Doubles(part) @ effects.T
+    return (effects.T[:, None] * part.T[..., None]).sum()
 
 
 def _unconnected(effects: Effects, parts: Sequence[Floats]) -> Floats:
@@ -138,6 +168,11 @@ def _aliased(model: Model, matrix: Doubles, sizes: Floats, directions: Floats) -
     return np.asarray((working @ null.T).hi / np.maximum(limits, 1e-150))
 
 
+def _takes_every_column(fit: Estimates, width: int) -> bool:
+    is_robust = bool(np.ndim(fit.covariance.meat))
+    return is_robust and width * width * max(fit.model.moments.tally.rows, width) <= _MOST_WORK
+
+
 def _widened(
     fit: Estimates, effects: EffectBasis, rows: Floats, factors: Sequence[Sequence[str]]
 ) -> tuple[Covariance, Floats, bool]:
@@ -146,13 +181,12 @@ def _widened(
     Also whether it may miss the noise of an effect without showing so, as it can unless all the columns are there.
     """
     model, spec, width = fit.model, fit.covariance.spec, rows.shape[1]
-    is_robust = bool(np.ndim(fit.covariance.meat))
-    if is_robust and width * width * max(model.moments.tally.rows, width) <= _MOST_WORK:
+    if _takes_every_column(fit, width):
         widening = Widening(effects, np.arange(effects.level_count, dtype=np.int32))
         return covariance_of(replace(model, widening=widening), fit.rows(), spec), rows, False
     # Their triangle has the same lengths and angles, in as many coordinates as there are rows.
     mixing, triangle = np.linalg.qr(rows.T)
-    if not is_robust:
+    if not np.ndim(fit.covariance.meat):
         return fit.covariance, triangle.T, False
     along = _Along(effects, np.zeros(0, np.int32), mixing.T)
     return covariance_of(replace(model, widening=along), fit.rows(), spec), triangle.T, _has_lone_level(fit, factors)
@@ -164,6 +198,8 @@ def _has_lone_level(fit: Estimates, factors: Sequence[Sequence[str]]) -> bool:
     ways = [crossed_columns(name, design.names) for name in spec.columns] if isinstance(spec, Cluster) else []
     if isinstance(spec, DriscollKraay):
         ways = [list(spec.required)]
+    if any(set(way) <= set(factor) for way, factor in product(ways, factors)):
+        return True
     for way, factor in product(ways, factors):
         pairs = reduce_rows(fit.model, fit.rows(), partial(_classes, [*factor, *way]), Pile.__add__, way).total().keys
         if (np.bincount(Keys.distinct(pairs.columns[: len(factor)])[0]) == 1).any():

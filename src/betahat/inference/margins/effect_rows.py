@@ -20,6 +20,7 @@ from betahat.inference.margins.averages import crossed
 from betahat.inference.margins.row_sums import Part, Summation, SummedRows, Sums, side_by_side
 from betahat.inference.margins.settings import Setting
 from betahat.kernels.double import Doubles
+from betahat.model.absorb.effects import Effects
 from betahat.model.absorb.index import LevelIndex
 from betahat.model.absorb.trends import Trend
 from betahat.sources.base import Batch
@@ -59,6 +60,15 @@ class EffectRows:
     def columns_of(self, factor: int) -> list[str]:
         variables = (trend.variable for trend in self.trends_of(factor))
         return list(dict.fromkeys([*self.index.columns[factor], *columns_in(*variables)]))
+
+    def level_counts(self, factor: int) -> Floats | None:
+        """The fitted rows in each level, if the fit still holds them."""
+        model = self.fit.model
+        graph = model.absorber.graph if isinstance(model.absorber, Effects) else None
+        if graph is None or not graph.cells_are_rows or graph.index.groups or model.design.roles.node("freq"):
+            return None
+        counts = graph.factors[factor].counts
+        return counts.astype(np.float64) if counts.sum() == model.moments.tally.used else None
 
     def of_factor(self, factor: int) -> FactorRows:
         own = {name: each for name, each in self.settings.items() if name in self.columns_of(factor)}
@@ -123,6 +133,9 @@ class EffectRows:
         if not (summation.by or summation.pieces):
             return Sums(None, Doubles(np.ones((1, 1))))
         if self.grid is None:
+            is_by_level = not (self.by or summation.pieces) and list(summation.by) == self.index.columns[factor]
+            if is_by_level and (counts := self.level_counts(factor)) is not None:
+                return Sums(self.index.keys[factor], Doubles(counts[:, None]))
             return summation.over_data(self.fit)
         free = [name for name in self.columns_of(factor) if name not in self.settings]
         if values.is_one_factor(self.fit, factor) and self.settings.keys().isdisjoint(self.index.columns[factor]):

@@ -56,7 +56,7 @@ class SharedColumns:
 
 class EffectBasis:
     def __init__(self, index: LevelIndex, totals: Floats, shared: SharedColumns | None = None) -> None:
-        """`totals` are the weights of the largest factor's levels."""
+        """`totals` are the weights of the largest factor's levels. Without `shared`, it spans only that factor."""
         self._index, self._totals, self._shared = index, totals, shared
 
     @property
@@ -80,6 +80,7 @@ class EffectBasis:
         located, trends = self._index.locate(batch), self._index.trends
         codes, first = [np.maximum(each, 0) for each in located.factor_codes], 0
         smaller += [trend.factor for trend in trends if trend.factor != largest]
+        smaller = [] if self._shared is None else smaller
         places = np.empty((len(smaller), batch.length), np.int32)
         for row, factor in zip(places, smaller, strict=True):
             assert self._shared is not None
@@ -97,12 +98,14 @@ class EffectBasis:
         constant = self._totals[placed.levels] ** -0.5
         return np.vstack([constant, constant * placed.own_loadings])
 
-    def shared(self, placed: Placed) -> Floats:
-        """shared columns × rows."""
+    def shared(self, placed: Placed, mixing: Floats | None = None) -> Floats:
+        """shared columns × rows; or only the combinations of those columns that are the rows of `mixing`."""
         if self._shared is None:
-            return np.zeros((0, len(placed.levels)))
+            return np.zeros((0 if mixing is None else len(mixing), len(placed.levels)))
         means, whiteners = self._shared.means, self._shared.whiteners
         stacked = whiteners.reshape(means.groups * means.side, -1)
+        if mixing is not None:
+            stacked = stacked @ mixing.T
         levels, which = np.unique(placed.levels, return_inverse=True)
         constant, *trends = (each @ stacked for each in self._means_of(levels))
         columns: Floats = -constant[which]
