@@ -207,6 +207,7 @@ def test_a_steep_curve_is_inverted_far_beyond_its_standards():
         ("y ~ x + x^2", {}),
         ("y ~ 0 + x + x^2", {"vcov": "HC3"}),
         ("y ~ x + x^2", {"weights": "1 / x^2"}),
+        ("y ~ x + x^2", {"weights": "1 / y^2"}),
         ("log(y) ~ log(x)", {}),
     ],
 )

@@ -1,6 +1,7 @@
 """Where a curve gives each reading, and where its prediction band does: the inversion (Fieller) interval."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -48,21 +49,23 @@ def inverted(curve: Curve, samples: Samples, level: float) -> Inverted:
 
 
 def _left_by_interpolation(curve: Curve, samples: Samples, level: float, found: Floats) -> Integers:
-    """Among samples of one weight, the answers are smooth functions of the reading, nearly everywhere."""
+    """Among samples that are weighted alike, the answers are smooth functions of the reading, nearly everywhere."""
 
-    def answers(weight: float, readings: Floats) -> Floats:
+    def answers(weigh: Callable[[Floats], Floats], readings: Floats) -> Floats:
         ones = np.ones(len(readings))
-        return np.array(_on_curve(curve, Samples(readings, weight * ones, 0 * ones, ones, samples.weight_at), level))
+        return np.array(_on_curve(curve, Samples(readings, weigh(readings), 0 * ones, ones, samples.weight_at), level))
 
     if not (known := np.isfinite(samples.readings)).any():
         return np.flatnonzero(known)
     rising, targets = (curve.stretch.sign * each for each in (curve.on_stretch.estimate, samples.readings))
     pending = known & (rising[0] <= targets) & (targets <= rising.max())
     weights, counts = np.unique(samples.weights[pending], return_counts=True)
-    for weight in weights[counts >= FEWEST_POINTS]:
-        alike = np.flatnonzero(pending & (samples.weights == weight))
+    ways: list[Callable[[Floats], Floats]] = [samples.weight_of] if samples.weight_of else []
+    ways += [partial(np.full_like, fill_value=weight) for weight in weights[counts >= FEWEST_POINTS]]
+    for weigh in ways:
+        alike = np.flatnonzero(pending & (samples.weights == weigh(samples.readings)))
         pending[alike] = False
-        pending[interpolate(partial(answers, weight), samples.readings, alike, found)] = True
+        pending[interpolate(partial(answers, weigh), samples.readings, alike, found)] = True
     return np.flatnonzero(pending)
 
 

@@ -45,6 +45,8 @@ class Samples:
     keys: dict[str, Array] = field(default_factory=dict)
     #: How their file was read.
     notes: Sequence[str] = ()
+    #: Where the weight of one reading depends on that reading alone.
+    weight_of: Callable[[Floats], Floats] | None = None
 
     def __getitem__(self, some: Array) -> "Samples":
         return Samples(self.readings[some], self.weights[some], self.scatter[some], self.counts[some], self.weight_at)
@@ -83,6 +85,10 @@ def weight_of_x(curve: Curve, node: Node | None) -> Callable[[Floats], Floats] |
     return weight_at
 
 
+def _of_readings(node: Node, readings: Floats) -> Floats:
+    return numbers_of(node, Batch(0, len(readings), lambda _: Numbers(readings)))
+
+
 def _no_weights(given: Node) -> UsageError:
     return UsageError(
         "The fit is weighted, so the interval depends on the weight of the reading. Give weights=, on the same scale "
@@ -118,7 +124,7 @@ def of_values(curve: Curve, y: Any, given: Any) -> Samples:
     if given is not None or node is None or weight_at:
         weights = given_weights(1.0 if given is None else aligned("weights", given, index_of(y)), len(readings))
     elif len(own) == 1 and columns_in(node) == own:
-        weights = given_weights(numbers_of(node, batch), len(readings))
+        weights = given_weights(_of_readings(node, readings), len(readings))
     else:
         raise _no_weights(node)
     on_scale = readings
@@ -165,6 +171,8 @@ def of_table(curve: Curve, table: Any, by: Sequence[str], given: Any) -> Samples
     size = int(codes.max(initial=-1)) + 1
     notes = () if table is None else [f"Of the samples: {note}" for note in source.notes]
     samples = replace(_gathered(readings, weights, codes, size, weight_at), keys=keys, notes=notes)
+    if node and columns_in(node) == response and isinstance(design.formula.responses[-1], Name):
+        samples = replace(samples, weight_of=partial(_of_readings, node))
     if not has_nominal or np.isnan(nominal).all():
         return samples
     least, most = np.full(size, np.inf), np.full(size, -np.inf)

@@ -21,6 +21,7 @@ _TO_COEFFICIENTS = np.linalg.inv(chebvander(_NODES, _DEGREE)).T
 def interpolate(functions: Callable[[Floats], Floats], points: Floats, places: Integers, found: Floats) -> Integers:
     """Fills these places of `found`, which is functions × points, and returns those that it could not.
 
+    The other functions are computed from the first.
     The pieces hold equally many points. Those near a jump, a pole or an undefined stretch are divided again.
     """
     places = places[np.argsort(points[places])]
@@ -46,9 +47,10 @@ def interpolate(functions: Callable[[Floats], Floats], points: Floats, places: I
 
 
 def _is_rounding(tails: Floats, values: Floats, nodes: Floats) -> Mask:
-    """For each piece. A value is uncertain by its own rounding, and by what its point's rounding does to it."""
-    slopes = np.nan_to_num(np.diff(values) / np.diff(nodes), posinf=0, neginf=0)
-    sizes = _least_size(values) + _least_size(nodes) * np.abs(slopes).min(-1)
+    """For each piece. A value is uncertain by its own rounding, and by what that of its inputs does to it."""
+    slopes = np.abs(np.nan_to_num(np.diff(values) / np.diff(nodes), posinf=0, neginf=0))
+    of_first = np.nan_to_num(_least_size(values[0]) / slopes[0].max(-1), posinf=0)
+    sizes = _least_size(values) + (_least_size(nodes) + of_first) * slopes.min(-1)
     return np.asarray((np.abs(tails).max(-1) <= _ROUNDING * sizes).all(0) & np.isfinite(values).all((0, 2)))
 
 
