@@ -24,7 +24,7 @@ from betahat.model.absorb.effects import Effects
 from betahat.model.absorb.index import LevelIndex
 from betahat.model.absorb.trends import Trend
 from betahat.sources.base import Batch
-from betahat.sources.selection import taken
+from betahat.sources.selection import collect, taken
 from betahat.support.arrays import Codes, Floats, Integers, Mask
 from betahat.support.limits import refuse_to_hold
 
@@ -136,7 +136,7 @@ class EffectRows:
             is_by_level = not (self.by or summation.pieces) and list(summation.by) == self.index.columns[factor]
             if is_by_level and (counts := self.level_counts(factor)) is not None:
                 return Sums(self.index.keys[factor], Doubles(counts[:, None]))
-            return summation.over_data(self.fit)
+            return self._in_one_batch(summation) or summation.over_data(self.fit)
         free = [name for name in self.columns_of(factor) if name not in self.settings]
         if values.is_one_factor(self.fit, factor) and self.settings.keys().isdisjoint(self.index.columns[factor]):
             # Its levels are the combinations that occur, and any other columns are crossed with those.
@@ -148,6 +148,20 @@ class EffectRows:
             return summation.of_batch(Batch(0, others.length, lambda n: columns[n] if n in columns else others[n]))
         grid = {name: self.grid.get(name) or values.grid_levels(self.fit, name) for name in free}
         return summation.of_batch(crossed(grid)[1])
+
+    def _in_one_batch(self, summation: Summation) -> Sums | None:
+        """For rows in memory, where merging batches of so many cells would cost far more than summing them."""
+        model, source = self.fit.model, summation.source_of(self.fit)
+        # With `by`, the terms' own pass has already checked that these are the fitted rows.
+        if not (self.by and source.in_memory):
+            return None
+        whole = source.attach(collect(source, list(dict.fromkeys([*model.design.names, *self.by]))))
+        counted = model.design.without(self.index.outside).present(whole)
+        if np.count_nonzero(counted) != model.moments.tally.used:
+            return None
+        for name in self.by:
+            counted = counted & ~whole[name].absent()
+        return summation.of_counted(whole, counted, model.design.weights(whole)[1])
 
     def _groups(self, sums: Sums) -> Integers:
         """Each cell's, in the table's order."""

@@ -160,10 +160,12 @@ class Summation:
         return reduce_rows(fit.model, self.source_of(fit), self._of_rows, Sums.__add__, self.by, whitens=False)
 
     def _of_rows(self, rows: Rows[Model]) -> Sums:
-        batch, counted = rows.batch, rows_counted(rows, self.by)
+        return self.of_counted(rows.batch, rows_counted(rows, self.by), rows.freq)
+
+    def of_counted(self, batch: Batch, counted: Mask, freq: Floats | None) -> Sums:
         if counted.all():
-            return self.of_batch(batch, rows.freq)
-        return self.of_batch(subset(batch, np.flatnonzero(counted)), None if rows.freq is None else rows.freq[counted])
+            return self.of_batch(batch, freq)
+        return self.of_batch(subset(batch, np.flatnonzero(counted)), None if freq is None else freq[counted])
 
     def of_batch(self, batch: Batch, counts: Floats | None = None) -> Sums:
         columns = [batch[name] for name in self.by]
