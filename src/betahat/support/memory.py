@@ -11,8 +11,8 @@ from betahat.support.errors import LimitError
 
 #: Where Linux states a container's limit, in versions 2 and 1 of control groups.
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-#: Several times the arrays that one batch makes.
-_LARGE_BLOCK_BYTES = 2**24
+#: Just under the most that glibc heeds. Twice this holds a batch's arrays, or the parts of a file that are in hand.
+_LARGE_BLOCK_BYTES = 31 << 20
 
 
 @cache

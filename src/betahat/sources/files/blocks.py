@@ -9,7 +9,7 @@ from betahat.support.errors import LimitError
 
 BLOCK_BYTES = 16 << 20
 #: A block is read and decoded in parts, so that a few buffers serve in turn. Fresh memory costs more than reading does.
-PART_BYTES = 4 << 20
+PART_BYTES = BLOCK_BYTES // 3
 SAMPLE_BYTES = 64 << 10
 MAX_LINE_BYTES = 32 << 20
 _MOST_LINES_IN_A_CELL = 1000

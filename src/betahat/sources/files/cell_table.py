@@ -63,7 +63,7 @@ class CellTable(FileTable):
             size = blocks.BLOCK_BYTES if has_codes else min(blocks.BLOCK_BYTES, self._cells.survey_bytes)
             # With all that a pass reads, so that it can take over the block.
             read = {self._positions[name]: reader for name, reader in (self._readers | readers).items()}
-            for grid in self._cells.grids(self._types(self._label_columns(), read), size):
+            for grid in self._cells.grids(self._types(self._label_columns(), read), size, is_trial=True):
                 frame = self._totals.data_cells(grid) if self._has_totals() else grid.frame
                 for cells in frame.iter_slices(max(frame.height, 1) if has_codes else _ROWS_SURVEYED):
                     for position, reader in unsettled.items():
@@ -116,7 +116,9 @@ class CellTable(FileTable):
             return values
 
         self._input.begin_pass()
-        grids: Iterator[CellGrid] = (grid for grid in self._cells.grids(types, blocks.BLOCK_BYTES) if grid.frame.height)
+        is_trial = any(reader.content == "number" and reader.reading == TEXT for reader in readers.values())
+        found = self._cells.grids(types, blocks.BLOCK_BYTES, is_trial=is_trial)
+        grids: Iterator[CellGrid] = (grid for grid in found if grid.frame.height)
         if len(self._cells.header) == 1 and self._cells.made_by_people:
             grids = with_empty_cells(grids, self._cells.header_end)
         if self._has_totals():

@@ -108,12 +108,13 @@ class Delimited(GridCells):
         with suppress(DataError):
             yield from self._records(text, sep, first_line)
 
-    def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
+    def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         line, pending, unfinished = self.header_end + 1, b"", None
         footer: list[bytes] = []
         reuse_freed_memory()
         part_size = min(size, blocks.PART_BYTES)
-        for parts in self._decoder.blocks(self._body(part_size, footer), types, size // part_size):
+        body = self._body(part_size, footer)
+        for parts in self._decoder.blocks(body, types, size // part_size, is_trial=is_trial):
             texts = [pending, *(part.text for part in parts)]
             decoded = self._decoder.of_text(b"".join(texts), types) if pending else self._decoder.whole(parts, types)
             pending, unfinished = b"", None

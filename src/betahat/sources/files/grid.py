@@ -111,8 +111,11 @@ class GridCells(ABC):
     survey_bytes = 512 << 10
 
     @abstractmethod
-    def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
-        """The rows that are not blank, about `size` bytes at a time. `types` may change between blocks."""
+    def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
+        """The rows that are not blank, about `size` bytes at a time. `types` may change between blocks.
+
+        With `is_trial`, the first block may be all that is wanted, or show how to read the others, so none is read ahead.
+        """
 
     def joined(self, others: Sequence[Input], types: Types) -> "JoinedFiles | None":
         """The rows of small files as one block, if they are plain and are written just as this one is."""

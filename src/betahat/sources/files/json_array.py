@@ -54,7 +54,7 @@ class JsonArray(GridCells):
     def notes(self) -> list[str]:
         return self._text.notes
 
-    def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
+    def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         keys = [self.header[position] for position in types]
         as_text = [self.header[position] for position, reading in types.items() if reading.needs_spelling]
         try:

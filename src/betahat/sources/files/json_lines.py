@@ -47,7 +47,7 @@ class JsonLines(GridCells):
     def notes(self) -> list[str]:
         return self._text.notes
 
-    def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
+    def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         for block, line in self._blocks(size):
             if grid := self._regular(block, line, types):
                 yield grid

@@ -10,7 +10,7 @@ from betahat.sources.files.grid import TEXT, Types
 from betahat.support.threads import available_threads, ordered_map
 
 #: polars shares a part among its own threads. Other parts keep those busy while one is read and checked.
-_FEWEST_AT_ONCE, _THREADS_TO_A_PART, _MOST_AT_ONCE = 2, 4, 8
+_FEWEST_AT_ONCE, _THREADS_TO_A_PART, _MOST_AT_ONCE = 3, 4, 6
 
 
 class Part(NamedTuple):
@@ -25,15 +25,15 @@ class PartDecoder:
         #: The first block, if reading stopped there, as it does once the columns' kinds are known.
         self._surveyed: Sequence[Part] = ()
 
-    def blocks(self, texts: Iterator[bytes], types: Types, parts: int) -> Iterator[Sequence[Part]]:
+    def blocks(self, texts: Iterator[bytes], types: Types, parts: int, *, is_trial: bool) -> Iterator[Sequence[Part]]:
         """So many parts at a time. The caller may revise `types` as it sees the blocks."""
         at_once = min(max(available_threads() // _THREADS_TO_A_PART, _FEWEST_AT_ONCE), _MOST_AT_ONCE)
         paired = zip(texts, chain(self._surveyed, repeat(None)), strict=False)
         decode_part = partial(self._part, types)
-        # The first by itself, since it may be all that is wanted, and shows how to read the others.
-        self._surveyed = list(ordered_map(decode_part, islice(paired, parts), at_once))
-        if self._surveyed:
-            yield self._surveyed
+        if is_trial:
+            self._surveyed = list(ordered_map(decode_part, islice(paired, parts), at_once))
+            if self._surveyed:
+                yield self._surveyed
         self._surveyed = ()
         rest = ordered_map(decode_part, paired, at_once)
         # No name holds a block, so that its memory can serve the next.

@@ -111,7 +111,7 @@ class Sheet(GridCells):
             self._footer_notes = [footer_note(self.name, "row", last[len(rows)].line)]
         yield from rows
 
-    def grids(self, types: Types, size: int) -> Iterator[CellGrid]:
+    def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         records, rows = self._body(), size // _BYTES_IN_A_ROW + 1
         while (grid := grid_of(islice(records, rows), types, self.name, "row")).frame.height:
             yield replace(grid, records=lambda near=None: self._body())
