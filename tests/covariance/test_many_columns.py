@@ -63,3 +63,30 @@ def test_leverage_of_one_is_seen():
     X[:, 5] = np.arange(ROWS) == 11
     fit = bh.ols(X=X, y=Y, vcov="HC3")
     assert np.flatnonzero(np.isnan(fit.se)).tolist() == [6]
+
+
+def test_wide_clustered_errors_beside_a_factor():
+    rng = np.random.default_rng(1)
+    numbers, level, firm = rng.normal(size=(ROWS, 90)) + 5, rng.integers(0, 3, ROWS), rng.integers(0, 2500, ROWS)
+    y = numbers[:, 0] + level + rng.normal(size=ROWS)
+    names = [f"x{k}" for k in range(90)]
+    data = {"y": y, "f": np.array(list("abc"))[level], "firm": firm, **dict(zip(names, numbers.T, strict=True))}
+    X = np.column_stack([np.ones(ROWS), numbers - 5, level == 1, level == 2])
+    Q, R = np.linalg.qr(X)
+    scores = np.zeros((2500, X.shape[1]))
+    np.add.at(scores, firm, (np.linalg.solve(R, Q.T) * (y - Q @ (Q.T @ y))).T)
+    count = len(set(firm))
+    variances = (scores**2).sum(0) * count / (count - 1) * (ROWS - 1) / (ROWS - X.shape[1])
+    formula = f"y ~ {' + '.join(names)} + f"
+    np.testing.assert_allclose(bh.ols(formula, data, vcov=bh.Cluster("firm")).se[1:], variances[1:] ** 0.5, rtol=1e-12)
+    expected = textbook(X[:, 1:], y, np.ones(ROWS), "HC3")
+    np.testing.assert_allclose(bh.ols(formula, data, vcov="HC3").se[1:], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_long_groups_keep_their_digits(is_sorted):
+    X, Y, w = drawn(1e6, 1)
+    group = np.arange(ROWS) // 1300 if is_sorted else np.arange(ROWS) % 5
+    fits = bh.ols_by(X=X, y=Y[:, 0], by=group, weights=w, vcov="HC0")
+    expected = [textbook(X[group == g], Y[group == g, 0], w[group == g], "HC0") for g in range(5)]
+    np.testing.assert_allclose(fits.se[:, 1:], expected, rtol=1e-12)

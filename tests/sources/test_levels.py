@@ -247,3 +247,11 @@ def test_what_is_masked_in_a_list_is_missing():
 )
 def test_levels_as_format_1_spelt_them(saved, today):
     assert Levels((today,)).spelt_like(Levels((saved,))).values == (saved,)
+
+
+def test_levels_that_first_come_in_a_later_batch_of_a_polars_frame():
+    levels = np.repeat(["b", "b", "b", "a", "e\u0301", "\u00e9", "b", "c"], 300_000)
+    means = {"a": 1.0, "b": 2.0, "c": 3.0, "e\u0301": 4.0, "\u00e9": 4.0}
+    frame = pl.DataFrame({"g": levels}).with_columns(y=pl.col("g").replace_strict(means))
+    fit = bh.ols("y ~ 0 + g", frame, threads=1)
+    assert dict(zip(fit.names, fit.coef, strict=True)) == {"g[a]": 1, "g[b]": 2, "g[c]": 3, "g[\u00e9]": 4}

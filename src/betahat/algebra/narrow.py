@@ -9,11 +9,24 @@ from betahat.support.arrays import Floats
 
 #: OpenBLAS starts its threads above this many multiplications.
 _ALONE = 2**18
+_SHORTEST_STEP = 64
+#: With more products a row than this, there is enough work for its threads.
+_MOST_HALVED = 2**14
 
 
 def _step(a: Floats, b: Floats, length: int) -> int:
     step = _ALONE // max(len(a) * len(b), 1)
-    return step if 64 <= step < length else 0
+    return step if _SHORTEST_STEP <= step < length else 0
+
+
+def _needs_halving(a: Floats, b: Floats, length: int) -> bool:
+    return _ALONE // _SHORTEST_STEP < len(a) * len(b) <= _MOST_HALVED and length > 8 * _SHORTEST_STEP
+
+
+def _in_steps(long: Floats, step: int) -> Floats:
+    """steps × rows × step: a view of the whole steps."""
+    count = long.shape[1] // step
+    return long[:, : count * step].reshape(len(long), count, step).transpose(1, 0, 2)
 
 
 def _by_rows(a: Floats, b: Floats) -> Floats:
@@ -29,19 +42,33 @@ def _by_rows(a: Floats, b: Floats) -> Floats:
 
 def cross(a: Floats, b: Floats) -> Floats:
     """a @ b.T, where both have few rows and many columns."""
+    if _needs_halving(a, b, a.shape[1]):
+        return _cross_in_halves(a, b) if len(a) >= len(b) else _cross_in_halves(b, a).T
     if not (step := _step(a, b, a.shape[1])):
         return _by_rows(a, b)
     whole = a.shape[1] // step * step
-    left, right = (each[:, :whole].reshape(len(each), -1, step) for each in (a, b))
-    total: Floats = (left.transpose(1, 0, 2) @ right.transpose(1, 2, 0)).sum(0) + a[:, whole:] @ b[:, whole:].T
+    total: Floats = (_in_steps(a, step) @ _in_steps(b, step).mT).sum(0) + a[:, whole:] @ b[:, whole:].T
     return total
 
 
-def mixed(small: Floats, long: Floats) -> Floats:
-    """small @ long, where `long` has few rows and many columns."""
-    if not (step := _step(small, long, long.shape[1])):
-        return small @ long
-    result = np.empty((len(small), long.shape[1]))
-    for start in range(0, long.shape[1], step):
-        np.matmul(small, long[:, start : start + step], out=result[:, start : start + step])
-    return result
+def _cross_in_halves(a: Floats, b: Floats) -> Floats:
+    top, bottom = np.array_split(a, 2)
+    if a is not b:
+        return np.vstack([cross(top, b), cross(bottom, b)])
+    corner = cross(top, bottom)
+    return np.block([[cross(top, top), corner], [corner.T, cross(bottom, bottom)]])
+
+
+def mixed(small: Floats, long: Floats, out: Floats | None = None) -> Floats:
+    """small @ long, where `long` has few rows and many columns. The rows of `out` must be contiguous."""
+    out = np.empty((len(small), long.shape[1])) if out is None else out
+    if len(small) > 1 and _needs_halving(small, long, long.shape[1]):
+        for rows, own in zip(np.array_split(small, 2), np.array_split(out, 2), strict=True):
+            mixed(rows, long, own)
+    elif step := _step(small, long, long.shape[1]):
+        whole = long.shape[1] // step * step
+        np.matmul(small, _in_steps(long, step), out=_in_steps(out, step))
+        np.matmul(small, long[:, whole:], out=out[:, whole:])
+    else:
+        np.matmul(small, long, out=out)
+    return out

@@ -15,6 +15,7 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.run_loops import level_counts
 from betahat.model.cell_totals import cell_totals
 from betahat.model.partition import ClassSums, Partition, groups_of
+from betahat.model.quick_rows import quick_rows
 from betahat.model.rows import Rows, reduce_rows, verify
 from betahat.model.stack import Stack
 from betahat.model.unchanged import Checksum, changed_data
@@ -49,7 +50,8 @@ def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[
 
     whitens = stack.dimensions > _NARROW or not stack.is_single
     names = [name for names in clusterings for name in names]
-    piles = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), names, whitens=whitens)
+    rows_of = quick_rows(stack) if whitens else Rows
+    piles = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), names, whitens=whitens, rows_of=rows_of)
     return list(map(partial(_scores, stack), piles))
 
 

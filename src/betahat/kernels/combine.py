@@ -1,6 +1,6 @@
 """Linear combinations of columns in double-double: fitted values, residuals and matrix products."""
 
-from betahat.kernels.jit import array, kernel
+from betahat.kernels.jit import array, helper, kernel
 from betahat.kernels.tile import fill
 from betahat.kernels.tracing import exact_sum, loose_product
 from betahat.kernels.vector import (
@@ -25,8 +25,24 @@ from betahat.kernels.vector import (
 from betahat.support.arrays import Floats, Integers, Mask
 
 
-def workspace_size(width: int, rows: int) -> int:
-    return 2 * (width + 2) * (rows + 8) + 8
+def workspace_size(width: int, rows: int, parts: int) -> int:
+    return 2 * (width + 2) * (rows + 8) + 8 + 2 * parts
+
+
+@helper
+def _cell_range(cells: int, count: int) -> tuple[int, int]:
+    lowest = highest = peek_int32(cells)
+    for r in range(count):
+        lowest, highest = min(lowest, peek_int32(cells + 4 * r)), max(highest, peek_int32(cells + 4 * r))
+    return max(lowest, 0), max(highest, 0)
+
+
+@helper
+def _are_zeros(at: int, distance: int, count: int) -> bool:
+    place = 0
+    while place < count and peek(at + distance * place) == 0:
+        place += 1
+    return place == count
 
 
 @kernel(
@@ -60,28 +76,43 @@ def combine_columns(
     tile, pitch = aligned(workspace), 8 * (rows + 8)
     gap, coefficient_gap = pitch * (width + 2), 8 * outputs * positions
     totals, looked_up = tile + pitch * width, tile + pitch * (width + 1)
+    ranges = tile + 2 * gap
     for first in range(0, length, rows):
         count = min(rows, length - first)
         fill((tile, pitch, gap, width, 0), address(descriptors), address(records), address(keep), first, count)
+        for number in range(len(parts) // 4):
+            cells = parts[4 * number + 1]
+            if number and cells == parts[4 * number - 3]:
+                lowest, highest = peek_int64(ranges + 16 * number - 16), peek_int64(ranges + 16 * number - 8)
+            else:
+                lowest, highest = _cell_range(cells + 4 * first, count) if cells else (0, 0)
+            poke(ranges + 16 * number, lowest)
+            poke(ranges + 16 * number + 8, highest)
         for k in range(outputs):
             for r in range(0, 8 * count, STEP):
                 store_double(totals + r, gap, double(splat(0.0), splat(0.0)))
-            for part in range(address(parts), address(parts) + 8 * len(parts), 32):
-                column, cells = tile + pitch * peek_int64(part), peek_int64(part + 8)
-                at = address(coefficients) + 8 * (k * positions + peek_int64(part + 16))
-                if cells:
-                    distance = 8 * peek_int64(part + 24)
+            for number in range(len(parts) // 4):
+                column, cells, distance = tile + pitch * parts[4 * number], parts[4 * number + 1], parts[4 * number + 3]
+                at = address(coefficients) + 8 * (k * positions + parts[4 * number + 2])
+                lowest, highest = peek_int64(ranges + 16 * number), peek_int64(ranges + 16 * number + 8)
+                # Half of a triangle's coefficients are zeros; and in sorted rows, a tile often lies in one cell.
+                if highest - lowest < count and _are_zeros(
+                    at + 8 * distance * lowest, 8 * distance, highest - lowest + 1
+                ):
+                    continue
+                varies = highest > lowest
+                if varies:
                     for r in range(count):
-                        cell = at + distance * max(peek_int32(cells + 4 * (first + r)), 0)
+                        cell = at + 8 * distance * max(peek_int32(cells + 4 * (first + r)), 0)
                         poke(looked_up + 8 * r, peek(cell))
                         poke(looked_up + gap + 8 * r, peek(cell + coefficient_gap))
-                elif peek(at) == 0:
-                    continue
+                elif cells:
+                    at += 8 * distance * lowest
                 else:
-                    column += pitch * k * peek_int64(part + 24)
+                    column += pitch * k * distance
                 shared = splat_double(at, coefficient_gap)
                 for r in range(0, 8 * count, STEP):
-                    factor = load_double(looked_up + r, gap) if cells else shared
+                    factor = load_double(looked_up + r, gap) if varies else shared
                     term = loose_product(load_double(column + r, gap), factor)
                     so_far = load_double(totals + r, gap)
                     top = exact_sum(high(so_far), high(term))

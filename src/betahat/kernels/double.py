@@ -150,11 +150,9 @@ class Doubles:
     def __matmul__(self, other: Any) -> "Doubles":
         """A product of matrices, which is quick where the second has zeros."""
         other = other if isinstance(other, Doubles) else Doubles(other)
-        highs = np.ascontiguousarray(self.hi.T)
-        lows = [None] * len(highs) if self._lo is None else np.ascontiguousarray(self._lo.T)
-        parts = [(k + 1, None, k, 0) for k in range(len(highs))]
-        columns = list(zip(highs, lows, strict=True))
-        out = combined(columns, np.ones(self.shape[0], bool), parts, stacked(other.T), halves=2)
+        columns = self.map(np.asfortranarray).halves()
+        parts = [(k + 1, None, k, 0) for k in range(self.shape[1])]
+        out = combined([columns], np.ones(self.shape[0], bool), parts, stacked(other.T), halves=2)
         return Doubles(out[0].T, out[1].T)
 
 
@@ -203,7 +201,7 @@ def combined(
         records[:, tile.SCALE // 8] = scales
     rows = tile.tile_rows(len(keep), width)
     out = np.empty((halves, coefficients.shape[1], len(keep)))
-    workspace = np.zeros(combine.workspace_size(width, rows))
+    workspace = np.zeros(combine.workspace_size(width, rows, leading + len(parts)))
     fields: list[int] = []
     for column, cells, place, distance in parts:
         fields += column, 0 if cells is None else cells.ctypes.data, place, distance

@@ -56,7 +56,7 @@ _FEW_COLUMNS = 32
 def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
     """Descriptors for column 0 and for these (values, low halves, ...), which must outlive their use.
 
-    The values may be a matrix of several columns, without low halves.
+    The values may be a matrix of several columns.
     """
     pieces: list[Integers] = []
     flat = [0, 0, 0, 0]
@@ -65,12 +65,14 @@ def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
         start, steps, form = address_of(values), values.strides, FORMATS[values.dtype]
         if len(steps) == 1:
             flat += start, steps[0], form, 0 if low is None else address_of(low)
-        elif values.shape[1] <= _FEW_COLUMNS:
+        elif values.shape[1] <= _FEW_COLUMNS and low is None:
             for k in range(values.shape[1]):
                 flat += start + k * steps[1], steps[0], form, 0
         else:
             described = np.full((values.shape[1], DESCRIPTOR // 8), (start, steps[0], form, 0), np.int64)
             described[:, ADDRESS // 8] += steps[1] * np.arange(values.shape[1])
+            if low is not None:
+                described[:, LOW // 8] = address_of(low) + low.strides[1] * np.arange(values.shape[1])
             pieces += np.array(flat, np.int64), described.ravel()
             flat = []
     rest = np.array(flat, np.int64)

@@ -23,6 +23,8 @@ from betahat.support.lazy import lazy
 _MOST_CANCELLATION = 30
 #: With fewer rows or columns, double-double is as quick.
 _MANY_ROWS, _MANY_COLUMNS = 5000, 15
+#: Double-double looks a factor's levels up, which is quicker than multiplying its dummies unless those are few.
+_NUMERIC_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -43,9 +45,9 @@ def quick_rows(stack: Stack) -> Callable[[Stack, Batch], Rows[Stack]]:
 
 def _plan(stack: Stack) -> _Plan | None:
     moments, width = stack.moments, stack.coding.width
-    is_large = moments.tally.used >= _MANY_ROWS and width >= _MANY_COLUMNS
-    # Double-double looks a factor's levels up, which is quicker than multiplying its dummies.
-    if not is_large or stack.groups or stack.absorber or stack.design.factors or moments.scaling:
+    numeric = width - sum(len(coded.numeric) for coded in stack.coding.terms if stack.design.factors_of(coded.term))
+    is_large = moments.tally.used >= _MANY_ROWS and numeric >= max(_MANY_COLUMNS, _NUMERIC_SHARE * width)
+    if not is_large or stack.groups or stack.absorber or moments.scaling:
         return None
     gram = stack.coding.system(stack.moments, shifted=False).gram
     centres = Doubles.zeros(gram.shape[0])

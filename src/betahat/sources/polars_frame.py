@@ -9,12 +9,14 @@ import polars as pl
 from betahat.sources.base import LABEL, NUMBER, TICKS_PER_DAY, Column, Field, Kind, Labels, MemorySource, Numbers
 from betahat.sources.columns import not_utf8
 from betahat.sources.levels import labels_of_digits, objects, text_labels
-from betahat.support.arrays import Array
+from betahat.support.arrays import Array, Codes
 from betahat.support.errors import DataError, quoted
 from betahat.support.forks import require_polars_threads
+from betahat.support.lazy import lazy
 
 #: Decimals of up to this many digits are all different floats.
 _FLOAT_DIGITS = 15
+_FEW_LEVELS = 500
 _VIEWABLE = frozenset([pl.Float64, pl.Float32, pl.Int64, pl.Int32, pl.Int16, pl.Int8])
 
 
@@ -71,9 +73,12 @@ def _labels(series: pl.Series, is_ordered: bool = True) -> Labels:
         except pl.exceptions.PolarsError:
             raise not_utf8(series.name) from None
         series = series.cast(pl.Enum(levels))
-    numbered = series.to_physical().cast(pl.Int32)
-    codes = (numbered.fill_null(-1) if numbered.has_nulls() else numbered).to_numpy()
-    return text_labels(codes, np.asarray(levels.to_numpy(), object), declared)
+    return text_labels(_codes(series), np.asarray(levels.to_numpy(), object), declared)
+
+
+def _codes(coded: pl.Series) -> Codes:
+    numbered = coded.to_physical().cast(pl.Int32)
+    return (numbered.fill_null(-1) if numbered.has_nulls() else numbered).to_numpy()
 
 
 def _wide_numbers(series: pl.Series) -> Column:
@@ -96,11 +101,28 @@ def _exact_labels(series: pl.Series) -> Labels:
     return labels_of_digits(digits.codes, digits.levels)
 
 
+class _KnownWords:
+    """The levels of an earlier batch, which spare most others a search for theirs."""
+
+    def __init__(self, levels: Array) -> None:
+        self._levels = levels
+
+    @lazy
+    def _dtype(self) -> pl.Enum:
+        return pl.Enum(self._levels.tolist())
+
+    def of(self, series: pl.Series) -> Labels | None:
+        require_polars_threads(f"Column {quoted(series.name)}")
+        coded = series.cast(self._dtype, strict=False)
+        return Labels(_codes(coded), self._levels) if coded.null_count() == series.null_count() else None
+
+
 class PolarsSource(MemorySource):
     def __init__(self, frame: pl.DataFrame) -> None:
         self._frame = frame
         self.names, self.length = frame.columns, frame.height
         self._views: dict[str, Array | None] = {}
+        self._words: dict[str, _KnownWords] = {}
 
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
         return tuple(field_of(name, self._frame.get_column(name).dtype) for name in names)
@@ -110,7 +132,13 @@ class PolarsSource(MemorySource):
             self._views[name] = _view(self._frame.get_column(name))
         if (view := self._views[name]) is not None:
             return Numbers(view[start:stop])
-        return convert(self._frame.get_column(name).slice(start, stop - start))
+        series = self._frame.get_column(name).slice(start, stop - start)
+        if (known := self._words.get(name)) and (labels := known.of(series)):
+            return labels
+        column = convert(series)
+        if series.dtype == pl.String and isinstance(column, Labels) and len(column.levels) <= _FEW_LEVELS:
+            self._words[name] = _KnownWords(column.levels)
+        return column
 
 
 def _view(series: pl.Series) -> Array | None:

@@ -1,6 +1,7 @@
 """An ordered, bounded map on a thread pool that survives fork."""
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,6 +14,7 @@ Result = TypeVar("Result")
 #: A loop over fewer rows ends before another thread has woken.
 _WORTH_WAKING = 20_000
 
+_this_thread = threading.local()
 _pools: dict[int, ThreadPoolExecutor] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
@@ -22,8 +24,17 @@ def available_threads() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _mark_worker() -> None:
+    _this_thread.is_worker = True
+
+
+def _usable(threads: int | None) -> int:
+    """A worker does nested tasks itself: if all waited for the pool, none would be left to serve it."""
+    return 1 if hasattr(_this_thread, "is_worker") else threads or available_threads()
+
+
 def _pool(count: int) -> ThreadPoolExecutor:
-    return _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat"))
+    return _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat", _mark_worker))
 
 
 def threads_for(rows: int, threads: int | None) -> int | None:
@@ -33,7 +44,7 @@ def threads_for(rows: int, threads: int | None) -> int | None:
 
 def together(task: Callable[[Item], Result], items: Sequence[Item], threads: int | None) -> list[Result]:
     """For a few short tasks. The caller does its share, which spares waking a thread and being woken by it."""
-    count = min(threads or available_threads(), len(items)) if len(items) > 1 else 1
+    count = min(_usable(threads), len(items)) if len(items) > 1 else 1
     if count == 1:
         return list(map(task, items))
     waiting, results = deque(enumerate(items)), {}
@@ -58,13 +69,13 @@ def together(task: Callable[[Item], Result], items: Sequence[Item], threads: int
 
 
 def ordered_map(task: Callable[[Item], Result], items: Iterable[Item], threads: int | None) -> Iterator[Result]:
-    """Yield task(item) in the order of the items, with only a few in flight. Tasks must not nest."""
+    """Yield task(item) in the order of the items, with only a few in flight."""
     rest = iter(items)
     head = list(islice(rest, 2))
     several = len(head) > 1
     rest = chain(iter(head), rest)
     del head  # or the first two items would stay in memory for the whole pass
-    count = (threads or available_threads()) if several else 1
+    count = _usable(threads) if several else 1
     running: deque[Future[Result]] = deque()
     try:
         if count == 1:

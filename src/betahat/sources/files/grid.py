@@ -114,7 +114,7 @@ class GridCells(ABC):
     def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         """The rows that are not blank, about `size` bytes at a time. `types` may change between blocks.
 
-        With `is_trial`, the first block may be all that is wanted, or show how to read the others, so none is read ahead.
+        With `is_trial`, the first block may be all that is wanted, or show how to read the others: none is read ahead.
         """
 
     def joined(self, others: Sequence[Input], types: Types) -> "JoinedFiles | None":

@@ -129,5 +129,5 @@ def _is_suspect(extreme: float, values: Array) -> bool:
     if _NEGATIVE_NINES.fullmatch(text) or _OTHER_CODES.fullmatch(text):
         return True
     sample = values[:: len(values) // _SAMPLE + 1]
-    others = {value for value in sample.tolist() if value != extreme and not math.isnan(value)}
-    return len(others) >= _LEAST_DISTINCT and _is_far(text, min(others), max(others))
+    others = sample[sample != extreme]
+    return _is_far(text, *extremes(others)) and len(np.unique(others[~np.isnan(others)])) >= _LEAST_DISTINCT
