@@ -187,12 +187,11 @@ def test_check_tests_everything_and_does_not_blame_what_the_effects_cause():
     data["y"] = data.x + np.random.default_rng(1).normal(size=len(data))
     fit = bh.ols("y ~ x + z | worker + firm", data)
     table = fit.check().set_index("test")
-    assert table.p[:-1].isna().sum() == 2
+    assert table.p[:-1].notna().all()
     for test in "Breusch-Pagan", "Breusch-Godfrey":
-        assert np.isnan(table.p[test]) and table.meaning[test].startswith("Not tested. With so few rows")
+        assert table.p[test] < 1e-6 and table.meaning[test].startswith("Not conclusive")
     assert table.meaning["Durbin-Watson"].startswith("No sign")
     assert bh.ols("y ~ x + z | firm", data).breusch_godfrey().note == ""
-    assert np.isnan([fit.white().p, fit.breusch_godfrey(2, "F").p]).all()
 
 
 def test_plots_and_the_report(tmp_path):

@@ -33,8 +33,11 @@ def _judged(assumption: str, result: Result, trouble: str, remedy: str) -> Check
     if math.isnan(result.p):
         return Check(assumption, result, f"Not tested. {result.note}", False)
     flagged = result.p < LEVEL
+    if flagged and result.note == specification.SHORT_LEVELS:
+        return Check(assumption, result, f"Not conclusive. {result.note}", False)
+    note = "" if result.note == specification.SHORT_LEVELS else result.note
     verdict = f"There is evidence that {trouble}. {remedy}" if flagged else f"No sign that {trouble}."
-    return Check(assumption, result, f"{verdict} {result.note}".strip(), flagged)
+    return Check(assumption, result, f"{verdict} {note}".strip(), flagged)
 
 
 def _unless_refused(name: str, test: Callable[[Estimates], Result], fit: Estimates) -> Result:

@@ -16,8 +16,8 @@ from betahat.inference.specification import (
     added_columns_f,
     auxiliary,
     dense_moments,
+    noting_bias,
     standardised,
-    unless_biased,
     unweighted,
     with_added,
 )
@@ -101,8 +101,7 @@ def breusch_godfrey(fit: Estimates, order: int = 1, form: str = "chisq") -> Resu
     elif form == "chisq":
         result = chi_square_result(name, wider.explained, result.df[0])
     # The residuals of a level with T rows have a correlation of about −1 / T.
-    shift = fit.model.absorber.ranks.item() / math.sqrt(fit.nobs)
-    return unless_biased(result, shift, 2, "Durbin-Watson allows for the effects.")
+    return noting_bias(result, fit.model.absorber.ranks.item() / math.sqrt(fit.nobs))
 
 
 def _lags_as_they_stream(fit: Estimates, order: int) -> Auxiliary:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import add
-from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,11 +26,11 @@ from betahat.support.errors import LimitError, UsageError, require_choice
 #: Royston's approximation to the p-value was made for samples up to this size.
 MAX_SHAPIRO_ROWS = 5000
 MAX_POWER = 10
-#: A test has no p-value if estimating the effects makes it reject a true hypothesis more often than this at 5%.
-_LARGEST_SIZE = 0.075
-_SHORT_LEVELS = (
-    "With so few rows to an absorbed level, estimating the effects would make this test reject too often, "
-    "so it has no p-value."
+#: A test is said to be biased if estimating the effects moves its statistic by this many standard deviations.
+_BIASED = 0.5
+SHORT_LEVELS = (
+    "With so few rows to an absorbed level, estimating the effects makes this test reject too often, "
+    "as it does with dummies."
 )
 
 
@@ -81,14 +80,9 @@ def unweighted(rows: Rows[Model], values: Floats) -> Floats:
     return values if rows.weights is None else values / np.sqrt(np.where(rows.used, rows.weights, 1.0))
 
 
-def unless_biased(result: Result, shift: float, sides: int, remedy: str) -> Result:
+def noting_bias(result: Result, shift: float) -> Result:
     """`shift` is how far estimating the effects moves the statistic under the null, in its standard deviations."""
-    normal = NormalDist()
-    critical = normal.inv_cdf(0.05 / sides)
-    size = normal.cdf(critical + shift) + (sides - 1) * normal.cdf(critical - shift)
-    if size <= _LARGEST_SIZE or math.isnan(result.p):
-        return result
-    return result._replace(p=math.nan, note=f"{_SHORT_LEVELS} {remedy}")
+    return result._replace(note=SHORT_LEVELS) if shift > _BIASED and not math.isnan(result.p) else result
 
 
 def added_columns_f(name: str, fit: Estimates, wider: Auxiliary) -> Result:
@@ -215,14 +209,13 @@ def breusch_pagan(fit: Estimates, studentize: bool = True) -> Result:
     if total < 1e-24 * fit.nobs or fit.df_resid < 2:
         return undefined(name, "The residuals' sizes are all alike, or are fixed by the design.", df)
     result = chi_square_result(name, squares.explained * (fit.nobs / total if studentize else 0.5), df)
-    return unless_squares_are_biased(fit, result, df)
+    return noting_bias_of_squares(fit, result, df)
 
 
-def unless_squares_are_biased(fit: Estimates, result: Result, df: int) -> Result:
+def noting_bias_of_squares(fit: Estimates, result: Result, df: int) -> Result:
     # In a level of T rows the squares have a correlation of 1 / (T − 1)², which adds 1 / (T − 1) to the statistic.
     levels = fit.model.absorber.ranks.item()
-    shift = levels * levels / (fit.nobs - levels) / math.sqrt(2 * df)
-    return unless_biased(result, shift, 1, "Clustered errors do not need equal variances.")
+    return noting_bias(result, levels * levels / (fit.nobs - levels) / math.sqrt(2 * df))
 
 
 def _shape_undefined(name: str, fit: Estimates) -> Result | None:

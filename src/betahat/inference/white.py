@@ -13,9 +13,9 @@ from betahat.inference.specification import (
     Auxiliary,
     auxiliary,
     dense_moments,
+    noting_bias_of_squares,
     squares_on_effects,
     standardised,
-    unless_squares_are_biased,
 )
 from betahat.kernels.double import Doubles
 from betahat.model.auxiliary import NUMBERS_AT_ONCE
@@ -44,7 +44,7 @@ def white(fit: Estimates) -> Result:
         return undefined(name, "The model has no predictors for the variance to depend on.")
     if total < 1e-24 * fit.nobs or squares.rank >= model.moments.tally.used:
         return undefined(name, "The residuals' sizes are all alike, or the products are as many as the rows.", df)
-    return unless_squares_are_biased(fit, chi_square_result(name, squares.explained * fit.nobs / total, df), df)
+    return noting_bias_of_squares(fit, chi_square_result(name, squares.explained * fit.nobs / total, df), df)
 
 
 def _width(model: Model) -> int:
