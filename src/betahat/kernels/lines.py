@@ -1,13 +1,16 @@
 """The shape of delimited text, found 64 bytes at a time with a bit for each byte. No cell is read here."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
+from betahat.kernels.aligned import aligned_zeros
+from betahat.kernels.bits import WORDS, Bits
 from betahat.kernels.jit import Function, array, helper, kernel
-from betahat.kernels.tracing import I32, I64, Scalar, call, primitive
-from betahat.kernels.vector import address, poke_int32
+from betahat.kernels.tracing import I32, I64, Scalar, call, loop, primitive
+from betahat.kernels.vector import address, poke, poke_int32
 from betahat.support.arrays import Array, Codes
 
 _WORD = 64
@@ -15,6 +18,16 @@ _BYTE, _BIT = ir.IntType(8), ir.IntType(1)
 _BYTES = ir.VectorType(_BYTE, _WORD)
 _TAB, _LINE_FEED, _RETURN, _SPACE, _QUOTE, _PLUS, _MINUS, _ZERO, _NINE, _BEFORE_LETTERS = b'\t\n\r "+-09@'
 _MOST_BLANKS_LISTED = 4096
+
+#: Bytes are classified so many words ahead, since a vector that is loaded right after its words would wait for them.
+_WORDS_CLASSIFIED = 64
+_CLASS_BYTES = 8 * _WORDS_CLASSIFIED
+_FEEDS, _RETURNS, _QUOTES, _SEPS, _SPACES, _LETTERS, _SIGNS, _ZEROS, _DIGITS, _CLASSES = range(10)
+# The rows of an outline's state: counts, flags in the order of `Outline`, the latest words, and slots for `Bits`.
+_ROWS, _LINES, _QUOTES_SEEN = range(3)
+_UNEVEN, _STRAYS, _ANY_QUOTES, _LONE_RETURNS, _FIRST_LETTERS, _PADDED_CODES = range(3, 9)
+_ENDS, _BLANK_ENDS, _UNCHECKED, _FIRST_SLOT = range(9, 13)
+_SLOTS = _FIRST_SLOT + 10
 
 
 def _comparison(operator: str) -> Function:
@@ -84,70 +97,109 @@ def _blanks(at: int, seps: int, quotes: int) -> int:
 
 
 @helper
-def _past_runs(starts: int, runs: int, carry: int) -> tuple[int, int]:
-    """From each start, the first byte that is not in a run, and the carry for the next word.
+def _classify(at: int, sep: int, has_codes: int, to: int) -> None:
+    """Writes a word for each class of bytes."""
+    poke(to + _CLASS_BYTES * _FEEDS, _equal(at, _LINE_FEED))
+    poke(to + _CLASS_BYTES * _RETURNS, _equal(at, _RETURN))
+    poke(to + _CLASS_BYTES * _QUOTES, _equal(at, _QUOTE))
+    poke(to + _CLASS_BYTES * _SEPS, _equal(at, sep))
+    poke(to + _CLASS_BYTES * _SPACES, _equal(at, _SPACE) | _equal(at, _TAB))
+    poke(to + _CLASS_BYTES * _LETTERS, _above(at, _BEFORE_LETTERS))
+    if has_codes:
+        poke(to + _CLASS_BYTES * _SIGNS, _equal(at, _MINUS) | _equal(at, _PLUS))
+        poke(to + _CLASS_BYTES * _ZEROS, _equal(at, _ZERO))
+        poke(to + _CLASS_BYTES * _DIGITS, _above(at, _ZERO - 1) & ~_above(at, _NINE))
 
-    Adding a bit to a run of ones clears the run and sets the bit after it.
-    """
-    total = runs + (starts | carry)
-    return total & ~runs, (((runs & (starts | carry)) | (runs & ~total)) >> 63) & 1
+
+@primitive(int)
+def _outline_words(classes: Scalar, quoting: Scalar, seps_in_row: Scalar, state: Scalar) -> Scalar:
+    """Adds the findings in eight words to the state. Not 0 if a blank row ends in them."""
+    feeds, returns, quotes, seps, spaces, letters, signs, zeros, digits = (
+        Bits.at(classes + _CLASS_BYTES * k) for k in range(_CLASSES)
+    )
+    slot = partial(next, (state + 8 * WORDS * k for k in range(_FIRST_SLOT, _SLOTS)))
+
+    def place(finding: int) -> Scalar:
+        return state + 8 * WORDS * finding
+
+    def note(finding: int, bits: Bits) -> None:
+        (Bits.at(place(finding)) | bits).store(place(finding))
+
+    quotes = quotes & quoting
+    inside = quotes.odd_so_far(place(_QUOTES_SEEN))
+    seps, ends = seps & ~inside, feeds & ~inside
+    # Negated twice, so that the first byte also counts as following one of these.
+    row_starts, cell_starts = (~(~bits).following(slot()) for bits in (ends, seps | ends))
+    after_closing = (quotes & ~inside).following(slot())
+    opening_late = quotes & inside & ~(cell_starts | after_closing)
+    note(_STRAYS, opening_late | (after_closing & ~(seps | ends | quotes | returns)))
+    note(_ANY_QUOTES, quotes)
+    note(_LONE_RETURNS, returns.following(slot()) & ~feeds)
+    letters = letters & ~seps
+    note(_FIRST_LETTERS, row_starts.past(~(seps | ends | letters), slot()) & letters)
+    padding = (spaces | returns | feeds | quotes) & ~(seps | ends | (quotes & after_closing))
+    note(_PADDED_CODES, (cell_starts.past(padding | signs, slot()) & zeros).following(slot()) & digits)
+    for finding, bits in (_ROWS, ends), (_LINES, feeds):
+        (Bits.at(place(finding)) + bits.counts()).store(place(finding))
+
+    # At the end of each row with cells, the separators so far must be those of so many rows.
+    full_ends = ends & ~row_starts.past(padding, slot())
+    surplus = (seps.counts() - full_ends.counts() * seps_in_row).sums_before(slot())
+    full_ends.store(place(_UNCHECKED))
+    with loop(full_ends.counts().largest(), 1):
+        left = Bits.at(place(_UNCHECKED))
+        so_far = left ^ (left - 1)
+        found = surplus + (seps & so_far).counts() - (full_ends & so_far).counts() * seps_in_row
+        note(_UNEVEN, found & left.where("!=", 0))
+        (left & ~so_far).store(place(_UNCHECKED))
+
+    blank_ends = row_starts.past(padding | seps, slot()) & ends
+    ends.store(place(_ENDS))
+    blank_ends.store(place(_BLANK_ENDS))
+    return blank_ends.largest()
 
 
-@kernel(array("uint8"), array("uint8"), int, int, int, int, array("int32"))
-def _outline(
-    data: Array, tail: Array, sep: int, quoting: int, width: int, has_codes: int, blank_rows: Codes
-) -> tuple[int, int, int, int, int, int, int, int, int]:
-    """`quoting` has every bit set, or none. Blank rows past `blank_rows` are only counted.
-
-    No branch depends on where a row ends, since the processor could not foresee it.
-    """
-    rows = lines = blank_count = seps_seen = seps_above = uneven = strays = lone_returns = first_letters = 0
-    inside = were_closing = were_returns = were_zeros = any_quotes = paddings = 0
-    blank_carry = first_carry = cell_carry = 0
-    were_edges = were_cell_ends = were_ends = -1
-    for start in range(0, len(data) + 1, _WORD):
-        at = _word_at(data, tail, start)
-        feeds, returns, quotes = _equal(at, _LINE_FEED), _equal(at, _RETURN), _equal(at, _QUOTE) & quoting
-        seps, ends, escaped = _equal(at, sep), feeds, 0
-        if any_quotes := any_quotes | quotes:
-            inside = _odd_so_far(quotes) ^ (inside >> 63)
-            seps, ends = seps & ~inside, feeds & ~inside
-            edges, after_closing = seps | ends | quotes, _following(quotes & ~inside, were_closing)
-            strays |= (quotes & inside & ~_following(edges, were_edges)) | (after_closing & ~(edges | returns))
-            were_closing, escaped = quotes & ~inside, quotes & after_closing
-        lone_returns |= _following(returns, were_returns) & ~feeds
-        blanks, row_starts = _blanks(at, seps, quotes), _following(ends, were_ends)
-        if has_codes:
-            before_figures = (blanks & ~(seps | ends)) | _equal(at, _MINUS) | _equal(at, _PLUS)
-            firsts, cell_carry = _past_runs(_following(seps | ends, were_cell_ends), before_figures, cell_carry)
-            zeros = firsts & _equal(at, _ZERO)
-            paddings |= _following(zeros, were_zeros) & _above(at, _ZERO - 1) & ~_above(at, _NINE)
-            were_cell_ends, were_zeros = seps | ends, zeros
-        were_edges, were_returns, were_ends = seps | ends | quotes, returns, ends
-
-        if not first_letters:
-            letters = _above(at, _BEFORE_LETTERS) & ~seps
-            past_figures, first_carry = _past_runs(row_starts, ~(seps | ends | letters), first_carry)
-            first_letters = past_figures & letters
-        past_blanks, blank_carry = _past_runs(row_starts, blanks & ~(ends | escaped), blank_carry)
-        unlisted = blank_ends = past_blanks & ends
+@helper
+def _list_blanks(state: Array, blank_rows: Codes, count: int) -> int:
+    """Those that end in the latest words. Any past `blank_rows` are only counted."""
+    rows = 0
+    for word in range(WORDS):
+        rows += state[_ROWS, word] - _count(state[_ENDS, word])
+    for word in range(WORDS):
+        ends, unlisted = state[_ENDS, word], state[_BLANK_ENDS, word]
         while unlisted:
-            slot = address(blank_rows) + 4 * min(blank_count, len(blank_rows) - 1)
+            slot = address(blank_rows) + 4 * min(count, len(blank_rows) - 1)
             poke_int32(slot, rows + _count(ends & _under_lowest(unlisted)))
-            blank_count, unlisted = blank_count + 1, unlisted & (unlisted - 1)
+            count, unlisted = count + 1, unlisted & (unlisted - 1)
+        rows += _count(ends)
+    return count
 
-        rows, lines = rows + _count(ends), lines + _count(feeds)
-        while True:
-            for _ in range(2):
-                end = ends & -ends
-                in_row = (seps_seen + _count(seps & (end - 1)) - seps_above) * _count(end)
-                uneven |= end & ~blank_ends & -int(in_row != width - 1)
-                seps_above, ends = seps_above + in_row, ends ^ end
-            if not ends:
-                break
-        seps_seen += _count(seps)
-    strays |= inside >> 63
-    return rows, lines, blank_count, uneven, strays, any_quotes, lone_returns, first_letters, paddings
+
+@kernel(array("uint8"), array("uint8"), int, int, int, int, array("int64", 2), array("int64", 2), array("int32"))
+def _outline(
+    data: Array,
+    tail: Array,
+    sep: int,
+    quoting: int,
+    width: int,
+    has_codes: int,
+    classes: Array,
+    state: Array,
+    blank_rows: Codes,
+) -> int:
+    """Fills the state, and counts the blank rows. `quoting` has every bit set, or none."""
+    blank_count, words = 0, len(data) // _WORD + 1
+    for first in range(0, words, _WORDS_CLASSIFIED):
+        count = min(words - first, _WORDS_CLASSIFIED)
+        for word in range(count):
+            _classify(_word_at(data, tail, _WORD * (first + word)), sep, has_codes, address(classes) + 8 * word)
+        for word in range(count, _WORDS_CLASSIFIED):
+            for kind in range(_CLASSES):
+                poke(address(classes) + _CLASS_BYTES * kind + 8 * word, 0)
+        for word in range(0, count, WORDS):
+            if _outline_words(address(classes) + 8 * word, quoting, width - 1, address(state)):
+                blank_count = _list_blanks(state, blank_rows, blank_count)
+    return blank_count
 
 
 @kernel(array("uint8"), array("uint8"), int, int, array("int32", 2))
@@ -187,7 +239,7 @@ class Outline(NamedTuple):
     lines: int
     #: None if there are many.
     blank_rows: Codes | None
-    #: Whether some row that is not blank has more or fewer cells than expected.
+    #: Whether some row has more or fewer cells than expected. A blank row with no separator has none to count.
     is_uneven: bool
     #: Whether some quote does not simply enclose a cell, in which case the rest means nothing.
     has_stray_quotes: bool
@@ -216,10 +268,14 @@ def count_byte(block: bytes, character: str) -> int:
 
 def outline_of(block: bytes, sep: str, width: int, *, quoting: bool, has_codes: bool) -> Outline:
     listed = np.empty(_MOST_BLANKS_LISTED, np.int32)
-    rows, lines, blanks, *flags = _outline(
-        *_words(block), ord(sep), -1 if quoting else 0, width, int(has_codes), listed
+    classes, state = (
+        aligned_zeros(*shape).view(np.int64) for shape in ((_CLASSES, _WORDS_CLASSIFIED), (_SLOTS, WORDS))
     )
-    return Outline(rows, lines, listed[:blanks] if blanks <= len(listed) else None, *map(bool, flags))
+    blanks = _outline(*_words(block), ord(sep), -1 if quoting else 0, width, int(has_codes), classes, state, listed)
+    state[_STRAYS] |= state[_QUOTES_SEEN] & 1
+    rows, lines = state[[_ROWS, _LINES]].sum(1).tolist()
+    flags = state[_UNEVEN : _PADDED_CODES + 1].any(1).tolist()
+    return Outline(rows, lines, listed[:blanks] if blanks <= len(listed) else None, *flags)
 
 
 def shape_of(block: bytes, sep: str, outline: Outline) -> Shape:
