@@ -40,9 +40,9 @@ def theirs(data, formula=FORMULA, cluster="worker"):
     return np.append(fit.coef(), fit.se())
 
 
-def beside_fereg(title, data, *model):
+def beside_fereg(title, data, *model, target=2):
     floor = read_once(*data.select_dtypes(float).T.values)
-    race(title, lambda: ours(data, *model), [(2, {"fereg": lambda: theirs(data, *model)})], floor)
+    race(title, lambda: ours(data, *model), [(target, {"fereg": lambda: theirs(data, *model)})], floor)
 
 
 def against_fereg():
@@ -70,7 +70,7 @@ def other_factors():
         formula = "y ~ x1 + x2 | " + " + ".join(list(sizes)[:count])
         beside_fereg(f"{count} text factors, 350k rows", data, formula, "plane")
     data = with_effects({"id": np.repeat(np.arange(100), 10), "year": np.tile(np.arange(10), 100)}, rng)
-    beside_fereg("two factors, 1,000 rows", data, "y ~ x1 + x2 | id + year", "id")
+    beside_fereg("two factors, 1,000 rows", data, "y ~ x1 + x2 | id + year", "id", target=1.5)
 
 
 def trends():

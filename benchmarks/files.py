@@ -194,7 +194,7 @@ def command():
         race(
             "command, 200 rows",
             ours,
-            [(1.5, {"pandas and statsmodels": lambda: json.loads(in_new_process(script))})],
+            [(2.4, {"pandas and statsmodels": lambda: json.loads(in_new_process(script))})],
         )
 
 

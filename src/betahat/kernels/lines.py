@@ -274,7 +274,7 @@ def outline_of(block: bytes, sep: str, width: int, *, quoting: bool, has_codes: 
     blanks = _outline(*_words(block), ord(sep), -1 if quoting else 0, width, int(has_codes), classes, state, listed)
     state[_STRAYS] |= state[_QUOTES_SEEN] & 1
     rows, lines = state[[_ROWS, _LINES]].sum(1).tolist()
-    flags = state[_UNEVEN : _PADDED_CODES + 1].any(1).tolist()
+    flags = [bool(words.any()) for words in state[_UNEVEN : _PADDED_CODES + 1]]
     return Outline(rows, lines, listed[:blanks] if blanks <= len(listed) else None, *flags)
 
 
