@@ -55,3 +55,9 @@ def test_standards_and_samples_on_two_sheets(run, tmp_path):
     for samples in (["--samples-sheet", "samples"], ["run.xlsx", "--samples-sheet", "1"], ["samples.csv"]):
         assert list(table(run(*arguments, *samples)).x) == pytest.approx([3])
     assert "--samples-sheet" in run(*arguments, "run.xlsx", status=1)
+
+
+def test_a_sheet_of_samples_needs_a_workbook(run, tmp_path):
+    (tmp_path / "standards.csv").write_text("conc,signal\n0,0.1\n2,3.9\n4,7.9\n6,12.1\n")
+    arguments = "calibrate", "standards.csv", "signal ~ conc", "--samples-sheet", "samples"
+    assert "needs a workbook" in run(*arguments, status=1)

@@ -142,6 +142,8 @@ def calibrate(standards: str, formula: str, samples: str | None, level: float, *
     """Fit FORMULA to STANDARDS, and find x for the readings in SAMPLES; without those, the standards' recovery."""
     sheet = options.sheet_named(flags["samples_sheet"])
     if samples is None and sheet is not None:
+        if not _is_workbook(standards):
+            raise UsageError("--samples-sheet needs a workbook, which STANDARDS is not. Give the file of SAMPLES.")
         samples = standards
     elif samples is not None and sheet is None and _is_one_workbook(standards, samples):
         raise UsageError("STANDARDS and SAMPLES are one workbook. Name the samples' sheet with --samples-sheet.")
@@ -154,8 +156,12 @@ def calibrate(standards: str, formula: str, samples: str | None, level: float, *
     _write(fit, found, flags, [*_recovery(fit), *_limits(fit)])
 
 
+def _is_workbook(path: str) -> bool:
+    return suffix_of(path) in ("xlsx", "xlsm", "xls", "ods")
+
+
 def _is_one_workbook(first: str, second: str) -> bool:
-    return suffix_of(first) in ("xlsx", "xlsm", "xls", "ods") and os.path.realpath(first) == os.path.realpath(second)
+    return _is_workbook(first) and os.path.realpath(first) == os.path.realpath(second)
 
 
 def _recovery(fit: "bh.Fit") -> list[str]:
