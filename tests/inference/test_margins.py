@@ -145,6 +145,7 @@ def test_columns_of_crossed_and_sloped_effects_can_be_set(effects, terms, over, 
         lambda each: each.pairwise("g", by="year", over=over),
         lambda each: each.pairwise("z", at={"z": [1, 2]}, over=over),
         lambda each: each.slopes("z", by="g", over=over),
+        lambda each: each.means("x", at={"x": [1, 2]}, over="data"),
     ):
         assert_same(ask(fit), ask(dummies), rtol=1e-7)
 
@@ -181,6 +182,18 @@ def test_a_mean_has_no_interval_if_clusters_fix_the_effects(vcov, data, monkeypa
     assert fit.means("g").low.isna().all() and fit.pairwise("g").low.notna().all()
     monkeypatch.setattr("betahat.inference.margins.absorbed._MOST_WORK", 0)
     assert fit.means("g").low.isna().all()
+
+
+@pytest.mark.parametrize("most_work", [0, 2**30])
+@pytest.mark.parametrize("weight", [0.0, 1.0])
+def test_only_fitted_rows_take_a_level_out_of_its_one_cluster(weight, most_work, data, monkeypatch):
+    monkeypatch.setattr("betahat.inference.margins.absorbed._MOST_WORK", most_work)
+    data = data.assign(site=np.where(data.firm == 0, 0, np.arange(len(data)) % 25), w=1.0)
+    data.loc[data.index[data.firm == 0][0], ["site", "w"]] = 1, weight
+    for source in (data, [data[:50], data[50:]]):
+        found = bh.ols("y ~ g | firm + year", source, weights="w", vcov=bh.Cluster("site")).means("g")
+        assert list(np.isfinite(found["low"])) == [weight > 0] * 3
+        assert np.isfinite(found["se"]).all()
 
 
 def test_every_source_gives_the_same(data, tmp_path):

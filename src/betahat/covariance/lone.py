@@ -33,6 +33,8 @@ _MOST_NUMBERS = 2**23
 
 def lone_parts(stack: Stack, source: Source, names: Sequence[str], scores: Scores, squares: Floats) -> Marked:
     """`squares` is groups × responses × the sum of the scores' outer products."""
+    if stack.widening and not stack.widening.is_tested:
+        return _nothing(stack)
     if stack.absorber and not stack.widening:
         return _within_effects(stack, source, names, scores)
     return _among_columns(stack, source, names, scores, squares)

@@ -6,13 +6,12 @@ multiply, and the rest. Rows that are not estimable are kept, with what they lac
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
 from operator import add
 
 import numpy as np
 
-from betahat.algebra.keyed import Keys, Pile
 from betahat.covariance.clustered import Cluster
 from betahat.covariance.covariance import Covariance
 from betahat.covariance.driscoll_kraay import DriscollKraay
@@ -29,9 +28,8 @@ from betahat.kernels.eliminate import MARGIN
 from betahat.model.absorb.basis import EffectBasis, Placed, Widening
 from betahat.model.absorb.effects import Effects
 from betahat.model.absorb.graph import NOT_ZERO
+from betahat.model.absorb.nesting import crossing_levels
 from betahat.model.model import Model
-from betahat.model.partition import ClassSums, Partition
-from betahat.model.rows import Rows, reduce_rows
 from betahat.support.arrays import Floats, Integers
 
 #: Up to this many rows × the square of the effects' columns, a robust covariance has a coordinate for each of those.
@@ -48,17 +46,22 @@ _FEW_SUMS = 32
 class _Along(Widening):
     """A few orthonormal combinations of all the effects' columns, in place of some of those columns."""
 
-    #: combinations × the shared columns, and then each own column level by level.
-    mixing: Floats
+    #: As `EffectBasis.as_effects` gives them.
+    by_level: Floats
+    by_place: Floats
 
     @property
     def width(self) -> int:
-        return len(self.mixing)
+        return len(self.by_place)
 
     def columns(self, placed: Placed) -> Floats:
-        shared, own = np.split(self.mixing, [self.effects.shared_width], 1)
-        by_level = own.reshape(self.width, -1, self.effects.level_count)[..., placed.levels]
-        return np.asarray(self.effects.shared(placed, shared) + (by_level * self.effects.own(placed)).sum(1))
+        constant, *trends = self.by_level
+        columns: Floats = constant.take(placed.levels, 1)
+        tables = [*trends, *[self.by_place] * len(placed.places)]
+        lines = [*((placed.levels, loadings) for loadings in placed.own_loadings), *placed.lines]
+        for table, (codes, loadings) in zip(tables, lines, strict=True):
+            columns += table.take(codes, 1) if loadings is None else table.take(codes, 1) * loadings
+        return columns
 
 
 def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str | None, along: str | None) -> Averaged:
@@ -78,11 +81,10 @@ def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str 
         next(remaining[owner]) if owner in remaining else np.zeros((len(outside), size))
         for owner, size in zip(index.owners, index.part_sizes, strict=True)
     ]
-    keyed = [index.columns[factor] for factor in factors]
     # An average of fitted rows, with their own effects, is estimable.
     is_of_fitted = grid is None and not held and asked is None
     in_basis = _of_overall_mean(fit, averager, parts) if is_of_fitted and not layout.by else None
-    covariance, coordinates, may_miss_noise = _widened(fit, *(in_basis or _in_whole_basis(fit, parts)), keyed)
+    covariance, coordinates, may_miss_noise = _widened(fit, *(in_basis or _in_whole_basis(fit, parts)), factors)
     taken, sizes = _taken_out(model, effects, parts, constant=along is None)
     rows = _rows_of_table(layout, list(held), len(found.combinations))
     within = found.combinations - taken[rows]
@@ -174,7 +176,7 @@ def _takes_every_column(fit: Estimates, width: int) -> bool:
 
 
 def _widened(
-    fit: Estimates, effects: EffectBasis, rows: Floats, factors: Sequence[Sequence[str]]
+    fit: Estimates, effects: EffectBasis, rows: Floats, factors: Sequence[int]
 ) -> tuple[Covariance, Floats, bool]:
     """The covariance with further coordinates, and these rows over the effects' columns in them.
 
@@ -188,24 +190,20 @@ def _widened(
     mixing, triangle = np.linalg.qr(rows.T)
     if not np.ndim(fit.covariance.meat):
         return fit.covariance, triangle.T, False
-    along = _Along(effects, np.zeros(0, np.int32), mixing.T)
-    return covariance_of(replace(model, widening=along), fit.rows(), spec), triangle.T, _has_lone_level(fit, factors)
+    may_miss_noise = _has_lone_level(fit, factors)
+    along = _Along(effects, np.zeros(0, np.int32), *effects.as_effects(mixing.T), is_tested=not may_miss_noise)
+    return covariance_of(replace(model, widening=along), fit.rows(), spec), triangle.T, may_miss_noise
 
 
-def _has_lone_level(fit: Estimates, factors: Sequence[Sequence[str]]) -> bool:
+def _has_lone_level(fit: Estimates, factors: Sequence[int]) -> bool:
     """Whether some level of these factors lies in one cluster, whose scores then hold none of its noise."""
-    design, spec = fit.model.design, fit.covariance.spec
-    ways = [crossed_columns(name, design.names) for name in spec.columns] if isinstance(spec, Cluster) else []
-    if isinstance(spec, DriscollKraay):
-        ways = [list(spec.required)]
-    if any(set(way) <= set(factor) for way, factor in product(ways, factors)):
+    design, effects, spec = fit.model.design, fit.model.absorber, fit.covariance.spec
+    assert isinstance(effects, Effects)
+    clusters = spec.columns if isinstance(spec, Cluster) else spec.required if isinstance(spec, DriscollKraay) else ()
+    index, pairs = effects.index, list(product(factors, clusters))
+    if any(set(crossed_columns(cluster, design.names)) <= set(index.columns[factor]) for factor, cluster in pairs):
         return True
-    for way, factor in product(ways, factors):
-        pairs = reduce_rows(fit.model, fit.rows(), partial(_classes, [*factor, *way]), Pile.__add__, way).total().keys
-        if (np.bincount(Keys.distinct(pairs.columns[: len(factor)])[0]) == 1).any():
-            return True
-    return False
-
-
-def _classes(names: Sequence[str], rows: Rows[Model]) -> ClassSums:
-    return Partition(rows, names).sums(rows.used[None].astype(np.float64))
+    return any(
+        len(crossing_levels(design, index, factor, fit.rows(), cluster)) < index.sizes[factor]
+        for factor, cluster in pairs
+    )

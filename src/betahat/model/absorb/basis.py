@@ -6,12 +6,13 @@ both are given before weighting.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from betahat.algebra.narrow import mixed
 from betahat.kernels import shares as kernels
 from betahat.model.absorb.index import LevelIndex, by_size
 from betahat.model.absorb.reduced import Shares
@@ -91,21 +92,20 @@ class EffectBasis:
             places = self._index.groups[largest][codes[largest]] * np.int32(side) + places % np.int32(side)
         loadings = np.array([each.hi for each in located.loadings]).reshape(len(trends), batch.length)
         is_own = np.array([trend.factor == largest for trend in trends], bool)
-        return Placed(codes[largest], places, loadings[is_own], loadings[~is_own])
+        is_shared = ~is_own & (self._shared is not None)
+        return Placed(codes[largest], places, loadings[is_own], loadings[is_shared])
 
     def own(self, placed: Placed) -> Floats:
         """own columns × rows."""
         constant = self._totals[placed.levels] ** -0.5
         return np.vstack([constant, constant * placed.own_loadings])
 
-    def shared(self, placed: Placed, mixing: Floats | None = None) -> Floats:
-        """shared columns × rows; or only the combinations of those columns that are the rows of `mixing`."""
+    def shared(self, placed: Placed) -> Floats:
+        """shared columns × rows."""
         if self._shared is None:
-            return np.zeros((0 if mixing is None else len(mixing), len(placed.levels)))
+            return np.zeros((0, len(placed.levels)))
         means, whiteners = self._shared.means, self._shared.whiteners
         stacked = whiteners.reshape(means.groups * means.side, -1)
-        if mixing is not None:
-            stacked = stacked @ mixing.T
         levels, which = np.unique(placed.levels, return_inverse=True)
         constant, *trends = (each @ stacked for each in self._means_of(levels))
         columns: Floats = -constant[which]
@@ -114,6 +114,17 @@ class EffectBasis:
         for places, own in placed.lines:
             columns += stacked[places] if own is None else stacked[places] * own[:, None]
         return columns.T
+
+    def as_effects(self, mixing: Floats) -> tuple[Floats, Floats]:
+        """Combinations of the shared and then the own columns, as what each level adds to a row.
+
+        They are own columns × combinations × the largest factor's levels, and combinations × places.
+        """
+        shared, own = np.split(mixing, [self.shared_width], 1)
+        loadings, whitener = self.factored()
+        by_place = mixed(shared, whitener.T)
+        by_level = (own - by_place @ loadings.T).reshape(len(mixing), self.own_width, self.level_count)
+        return np.ascontiguousarray(by_level.swapaxes(0, 1) * self._totals**-0.5), by_place
 
     def factored(self) -> tuple[Any, Floats]:
         """The shared columns are (dummies − own columns · the first) · the second.
@@ -141,7 +152,7 @@ class EffectBasis:
         loadings, whitener = self.factored()
         dummies = np.zeros((len(own), len(whitener)))
         dummies[:, self._shared.places] = np.hstack([parts[k] for k in smaller])
-        return np.hstack([(dummies - own @ loadings) @ whitener, own])
+        return np.hstack([mixed(dummies - own @ loadings, whitener), own])
 
     def _means_of(self, levels: Codes) -> list[Any]:
         """For each own column, a sparse matrix of these levels × places."""
@@ -212,6 +223,8 @@ class Widening:
     effects: EffectBasis
     #: In order.
     levels: Codes
+    #: False if only standard errors are wanted, so that what one cluster fixes alone need not be found.
+    is_tested: bool = field(default=True, kw_only=True)
 
     @property
     def width(self) -> int:

@@ -10,8 +10,8 @@ from betahat.algebra.keyed import Keys, Pile
 from betahat.design.crossing import crossed_columns
 from betahat.design.design import Design
 from betahat.model.absorb.index import LevelIndex
-from betahat.sources.base import Batch, Numbers, Source
-from betahat.support.arrays import Integers, Mask
+from betahat.sources.base import Batch, Source
+from betahat.support.arrays import Codes, Integers, Mask
 
 
 @dataclass
@@ -55,9 +55,24 @@ def _names(design: Design, cluster: str) -> list[str]:
 
 
 def _pairs_in(design: Design, index: LevelIndex, factor: int, cluster: str, batch: Batch) -> _Pairs:
-    left_out = ~design.without(index.outside).present(batch)
-    clusters = (batch[name] for name in crossed_columns(cluster, design.names))
-    return _Pairs(Keys.of([Numbers(index.codes_of(factor, batch), left_out), *clusters])[1])
+    levels = index.codes_of(factor, batch)
+    clusters, keys = Keys.of([batch[name] for name in crossed_columns(cluster, design.names)])
+    rows = np.flatnonzero(design.without(index.outside).present(batch) & (levels >= 0) & (clusters >= 0))
+    if len(rows) < batch.length:
+        levels, clusters = levels[rows], clusters[rows]
+    # Any one row of each level, and then any in another cluster: far quicker than finding all of the pairs.
+    stand_ins, is_stand_in = _stand_ins(levels, index.sizes[factor])
+    others = np.flatnonzero(clusters != clusters[stand_ins])
+    chosen = np.append(np.flatnonzero(is_stand_in), others[_stand_ins(levels[others], index.sizes[factor])[1]])
+    return _Pairs(Keys((levels[chosen], *keys[clusters[chosen]].columns)))
+
+
+def _stand_ins(levels: Codes, size: int) -> tuple[Codes, Mask]:
+    """For each row, the one row that stands for its level; and whether that is itself."""
+    of_levels, rows = np.empty(size, np.int32), np.arange(len(levels), dtype=np.int32)
+    of_levels[levels] = rows
+    stand_ins = of_levels[levels]
+    return stand_ins, stand_ins == rows
 
 
 def crossing_levels(design: Design, index: LevelIndex, factor: int, source: Source, cluster: str) -> Integers:
