@@ -71,3 +71,32 @@ def test_update_excuses_them_and_predict_does_not(tmp_path):
     np.testing.assert_allclose(fit.update(later).coef, LINE)
     with pytest.raises(bh.DataError, match="'ERR' is not a number"):
         fit.predict(later)
+
+
+def test_an_exact_fit_excuses_them(tmp_path):
+    fit = bh.ols("y ~ x", written(tmp_path, [*ROWS, "ok,ERR,-1"]), where=f"{CHOSEN} & y > 0", exact=True)
+    np.testing.assert_allclose(fit.coef, LINE)
+
+
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_left_out_words_do_not_make_a_factor(tmp_path, is_kept):
+    unasked = ["no,refused,1", "no,not asked,2", "no,away,3", "no,ill,4", "no,away,5"]
+    path = written(tmp_path, [*unasked, "ok,1,2", "ok,2,4", "ok,4,8", "ok,1,2"])
+    if is_kept:
+        time.sleep(2 * kept.TICK_NANOSECONDS / 1e9)
+        assert len(bh.ols("y ~ x", path, where="status != 'ok'").coef) == 4
+    np.testing.assert_allclose(bh.ols("y ~ x", path, where=CHOSEN).coef, [0, 2], atol=1e-12)
+
+
+@pytest.mark.parametrize(("left_out", "chosen", "slope"), [("5%", "{}", 2), ("$5", "€{}", 2), ("5", "{}%", 200)])
+def test_left_out_rows_do_not_set_the_sign(tmp_path, left_out, chosen, slope):
+    rows = [f"ok,{chosen.format(x)},{2 * x}" for x in range(1, 300)]
+    fit = bh.ols("y ~ x", written(tmp_path, [f"no,{left_out},1", *rows]), where=CHOSEN)
+    assert fit.coef[1] == pytest.approx(slope)
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("{}", "5%"), ("${}", "€5")])
+def test_an_odd_sign_early_in_a_long_column_is_named(tmp_path, usual, odd):
+    rows = [f"ok,{odd if x == 3 else usual.format(x)},{x % 7}" for x in range(1, 300)]
+    with pytest.raises(bh.DataError, match=f"line 4, column 'x': '{odd}'"):
+        bh.ols("y ~ x", written(tmp_path, rows))

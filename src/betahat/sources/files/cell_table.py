@@ -9,7 +9,7 @@ import numpy as np
 from betahat.sources.base import Condition, Field, Kind
 from betahat.sources.files import blocks
 from betahat.sources.files.column_reader import ColumnReader
-from betahat.sources.files.excusing import first_of_each_wording, read_excusing
+from betahat.sources.files.excusing import chosen_rows, first_of_each_wording, read_excusing
 from betahat.sources.files.grid import TEXT, WORDS, CellGrid, GridCells, Reading, with_empty_cells
 from betahat.sources.files.header import Record, respelled
 from betahat.sources.files.inputs import Input
@@ -42,7 +42,8 @@ class CellTable(FileTable):
         self._first_excused: str | None = None
 
     def schema(self, names: Sequence[str]) -> list[Field | None]:
-        self._survey({name: self._reader(name) for name in names if name not in self._readers})
+        deciding = [name for name in self._condition.columns if name in self._positions] if self._condition else []
+        self._survey({name: self._reader(name) for name in [*names, *deciding] if name not in self._readers})
         return [self._readers[name].field for name in names]
 
     def _reader(self, name: str) -> ColumnReader:
@@ -57,6 +58,7 @@ class CellTable(FileTable):
     def _survey(self, readers: dict[str, ColumnReader]) -> None:
         """Read on only while a column has had no value, or its dates could be in either order."""
         unsettled = {self._positions[name]: reader for name, reader in readers.items() if not reader.settled}
+        in_doubt, first = dict(unsettled), None
         if unsettled:
             # Whether codes are numbers or text can only be told from many of them.
             has_codes = any(reader.name in self._request.labels for reader in unsettled.values())
@@ -64,6 +66,7 @@ class CellTable(FileTable):
             # With all that a pass reads, so that it can take over the block.
             read = {self._positions[name]: reader for name, reader in (self._readers | readers).items()}
             for grid in self._cells.grids(self._types(self._label_columns(), read), size, is_trial=True):
+                first = first or grid
                 frame = self._totals.data_cells(grid) if self._has_totals() else grid.frame
                 for cells in frame.iter_slices(max(frame.height, 1) if has_codes else _ROWS_SURVEYED):
                     for position, reader in unsettled.items():
@@ -73,6 +76,33 @@ class CellTable(FileTable):
                 if not unsettled:
                     break
         self._readers.update(readers)
+        if first:
+            self._survey_chosen(first, in_doubt)
+
+    def _survey_chosen(self, grid: CellGrid, readers: Mapping[int, ColumnReader]) -> None:
+        """Rows that are left out must not make a column text, or give it their currency or % sign."""
+        condition = self._condition
+        if condition is None or not self._readers.keys() >= set(condition.columns):
+            return
+        fixed = {*condition.columns, *self._request.labels}
+        doubtful = {
+            at: reader
+            for at, reader in readers.items()
+            if reader.name not in fixed and (reader.is_mixed or reader.content == "number")
+        }
+        if not doubtful:
+            return
+        deciding = {self._positions[name]: self._readers[name] for name in condition.columns}
+        chosen = grid.only(chosen_rows(grid, deciding, condition))
+        frame = self._totals.data_cells(chosen) if self._has_totals() else chosen.frame
+        for position, reader in doubtful.items():
+            cells = frame[str(position)].head(_ROWS_SURVEYED)
+            if reader.is_mixed:
+                other = self._reader(reader.name)
+                other.learn(cells)
+                if other.content not in (None, "label"):
+                    self._readers[reader.name] = other
+            self._readers[reader.name].learn_signs(cells)
 
     def _label_columns(self) -> list[int]:
         return self._totals.label_columns() if self._has_totals() else []
@@ -150,8 +180,8 @@ class CellTable(FileTable):
     def excuse(self, condition: Condition | None) -> None:
         self._condition = condition
 
-    def has_excused(self) -> bool:
-        return self._first_excused is not None
+    def depends_on_condition(self) -> bool:
+        return self._first_excused is not None or any(reader.is_mixed for reader in self._readers.values())
 
     def _read_one_table(self, readers: Mapping[int, ColumnReader], grid: CellGrid) -> Values:
         """A header among the rows must not be reported as a bad cell, whose remedy would pool two tables."""

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Set
 from functools import partial
 from typing import Literal, NoReturn
 
+import numpy as np
 import polars as pl
 
 from betahat.sources.base import Field, Kind
@@ -60,6 +61,8 @@ class ColumnReader:
         self._plain = False
         self._missing_mark: str | None = None
         self._distinct_words = 0
+        #: Whether it was taken for text though some cells are numbers or times, as all the chosen rows' might be.
+        self.is_mixed = False
         self._looks_like_durations = False
         self._two_letter_codes: bool | None = None
         self._padded_width: int | None = None
@@ -186,6 +189,11 @@ class ColumnReader:
             if self._category and not self.settled:
                 self.content, self._dates_as_labels, self.dates = "label", self.dates, Dates(None)
 
+    def learn_signs(self, cells: pl.Series) -> None:
+        """Hold the column to the currency or % sign of these cells, wherever they stand."""
+        if self.content == "number" and cells.dtype == pl.String:
+            self._numerals.learn_signs(self._present(cells).drop_nulls())
+
     def _plain_words(self, distinct: pl.Series) -> list[str]:
         """If there is nothing else. A few are told much sooner by Python than by the many calls that polars needs."""
         if len(distinct) > _FEW_LEVELS:
@@ -214,6 +222,7 @@ class ColumnReader:
             elif 2 * fits.sum() >= len(distinct) or cells.is_in(distinct.filter(fits).implode()).sum() * 2 > len(cells):
                 return content
         self._distinct_words = len(distinct)
+        self.is_mixed = not self._category and any(fits.any() for fits in tests.values())
         return "label"
 
     def _codes_are_numbers(self, distinct: pl.Series) -> bool:
@@ -406,7 +415,9 @@ class ColumnReader:
         row = chosen.arg_true()[0]
         cell = f"{lines.place([row])}, column {quoted(self.name)}: {quoted(cells[row].strip())}"
         error = CellError(f"{cell} {complaint}")
-        error.rows = (chosen.fill_null(False) & cells.is_not_null()).to_numpy()
+        # The mask may cover only the first cells.
+        error.rows = np.zeros(len(cells), bool)
+        error.rows[: len(chosen)] = (chosen.fill_null(False) & cells.head(len(chosen)).is_not_null()).to_numpy()
         raise error
 
     def notes(self) -> list[str]:

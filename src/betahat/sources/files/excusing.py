@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import polars as pl
 
-from betahat.sources.base import Batch, Condition
+from betahat.sources.base import Batch, Column, Condition
 from betahat.sources.files.column_reader import CellError, ColumnReader
 from betahat.sources.files.grid import CellGrid
 from betahat.sources.files.totals import Values
@@ -23,8 +23,7 @@ def read_excusing(
     at_fault = np.logical_or.reduce(list(faults.values()))
     if not at_fault.any():
         return values, None
-    batch = Batch(0, grid.frame.height, lambda name: convert(values[name], is_ordered=False), grid.lines.place)
-    needed, fails = condition.test(batch)
+    needed, fails = _tested(grid, readers, values, condition)
     for name in condition.columns:
         # Had this cell been read, the row might have been chosen.
         needed = needed | (faults[name] & ~fails)
@@ -33,6 +32,25 @@ def read_excusing(
             blanked = _blanked(grid.column(position), faults[reader.name] & ~needed)
             values[reader.name] = reader.read(blanked, grid.lines)
     return values, (at_fault & ~needed if (at_fault & ~needed).any() else None)
+
+
+def chosen_rows(grid: CellGrid, readers: Mapping[int, ColumnReader], condition: Condition) -> Mask:
+    """`readers` are those of the condition's columns."""
+    values = {reader.name: _read_around_faults(reader, grid, at)[0] for at, reader in readers.items()}
+    return _tested(grid, readers, values, condition)[0]
+
+
+def _tested(
+    grid: CellGrid, readers: Mapping[int, ColumnReader], values: Values, condition: Condition
+) -> tuple[Mask, Mask]:
+    numeric = {reader.name for reader in readers.values() if reader.content == "number"}
+
+    def column(name: str) -> Column:
+        # For exact arithmetic, numbers come as they are written.
+        is_written = name in numeric and values[name].dtype == pl.String
+        return convert(values[name].cast(pl.Float64) if is_written else values[name], is_ordered=False)
+
+    return condition.test(Batch(0, grid.frame.height, column, grid.lines.place))
 
 
 def first_of_each_wording(rows: pl.DataFrame) -> Array:

@@ -70,8 +70,8 @@ class KeptPass:
         self.fields: Mapping[str, Field] = {}
         self.notes: Sequence[str] = ()
         self.warnings: Mapping[str, str] = {}
-        #: The condition, if the values depend on one that left out cells which cannot be read.
-        self.excused_by: str | None = None
+        #: The condition, or "" for none, if another might give other values.
+        self.only_under: str | None = None
         self._held: list[Piece] = []
         self._spool: Spool | None = None
         self._spooled: list[Piece] = []

@@ -84,6 +84,13 @@ class Numerals:
         if earlier.percent is False or (earlier.percent and self._sep):
             self.percent = earlier.percent
 
+    def learn_signs(self, cells: pl.Series) -> None:
+        first = cells.head(_CELLS_FOR_HABITS)
+        telling = first.filter(look_numeric(first, self._thousands) & first.str.contains("[1-9]"))
+        if len(telling):
+            self.percent = "%" in telling[0]
+            self._currency = telling.str.extract(f"({_CURRENCY})").drop_nulls().first()  # type: ignore[assignment]
+
     def plain(self, cells: pl.Series, reject: Reject) -> pl.Series:
         """Each cell as a program would write it. A cell that is no number comes back as null."""
         if not self.percent and (simple := self._simple(cells)) is not None:

@@ -108,8 +108,8 @@ class Partitioned(FileTable):
         piece = Piece(batch.length, lambda name, _start, _stop: batch[name])
         return condition.test(Batch(0, batch.length, lambda name: self._column(piece, name, 0, batch.length)))
 
-    def has_excused(self) -> bool:
-        return self._table.has_excused()
+    def depends_on_condition(self) -> bool:
+        return self._table.depends_on_condition()
 
     def habits(self, name: str) -> Habits:
         return Habits() if name in self._values else self._table.habits(name)

@@ -159,11 +159,13 @@ class FileSource(StreamSource):
         return bool(stamps and self._stamps and stamps.are_trusted and stamps.files == self._stamps.files)
 
     def _kept(self, key: Hashable | None, names: Sequence[str]) -> KeptPass | None:
-        condition = self._request.condition
         for kept in (self._spooled, recall(key)) if key else ():
-            if kept and set(names) <= set(kept.names) and kept.excused_by in (None, condition and condition.text):
+            if kept and set(names) <= set(kept.names) and kept.only_under in (None, self._condition_text()):
                 return kept if self._is_unchanged() else None
         return None
+
+    def _condition_text(self) -> str:
+        return self._request.condition.text if self._request.condition else ""
 
     def held(self, names: Sequence[str]) -> Source | None:
         kept = self._kept(self._key(), names)
@@ -216,8 +218,8 @@ class FileSource(StreamSource):
                 yield _watched(piece, table, watch)
             earlier = {name: joined(field, _as_read(table, name, field)) for name, field in earlier.items()}
             notes.update(dict.fromkeys(table.notes()))
-            if table.has_excused() and self._request.condition:
-                findings.excused_by = self._request.condition.text
+            if table.depends_on_condition():
+                findings.only_under = self._condition_text()
         findings.fields, findings.notes, findings.warnings = earlier, list(notes), watch.warnings()
 
     def _conclude(self, findings: KeptPass) -> None:

@@ -54,7 +54,8 @@ class FileTable(ABC):
     def excuse(self, condition: Condition | None) -> None:  # noqa: B027
         """Take a cell that cannot be read as missing, in the rows that the condition leaves out."""
 
-    def has_excused(self) -> bool:
+    def depends_on_condition(self) -> bool:
+        """Whether the cells that were read might be read otherwise, or refused, if other rows were chosen."""
         return False
 
     def habits(self, name: str) -> Habits:
