@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import betahat as bh
+from betahat.covariance import scores
+from betahat.sources.matrix import SparseSource
 from betahat.support import memory
 from tests.support import exact_ols, quietly
 
@@ -140,3 +142,57 @@ def test_what_memory_cannot_hold_is_refused(monkeypatch):
     monkeypatch.setattr(memory, "memory_bytes", lambda: 10**7)
     with pytest.raises(bh.LimitError, match=r"1,501 columns needs about 0\.1 GB"):
         bh.ols(X=np.random.default_rng(0).normal(size=(10, 1500)), y=np.arange(10.0))
+
+
+def sandwich_errors(X, y, weights, clusters=None):
+    X, y = X * np.sqrt(weights)[:, None], y * np.sqrt(weights)
+    inverse = np.linalg.pinv(X)
+    sums, (n, k) = inverse * (y - X @ (inverse @ y)), X.shape
+    if clusters is not None:
+        sums = sums @ (clusters[:, None] == np.unique(clusters))
+    count = sums.shape[1]
+    return np.sqrt(np.square(sums).sum(1) * count / (count - 1) * (n - 1) / (n - k))
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_robust_errors_and_predictions_of_sparse_x_never_make_it_dense(dtype, intercept, monkeypatch):
+    rng = np.random.default_rng(1)
+    X = (9 * rng.normal(size=(9000, 80)) * (rng.random((9000, 80)) < 0.05)).astype(dtype)
+    y, weights, clusters = rng.normal(size=9000), rng.random(9000) + 0.5, rng.integers(200, size=9000)
+    y[:5], weights[5:9] = np.nan, 0
+    full = with_ones(X) if intercept else X.astype(float)
+    fit = bh.ols(X=sparse.csr_array(X), y=y, weights=weights, intercept=intercept)
+    monkeypatch.delattr(SparseSource, "column")
+    used = full[9:], y[9:], weights[9:]
+    assert_allclose(fit.with_vcov("HC1").se, sandwich_errors(*used), rtol=1e-11)
+    assert_allclose(fit.with_vcov(bh.Cluster(clusters)).se, sandwich_errors(*used, clusters[9:]), rtol=1e-11)
+    monkeypatch.undo()
+    assert_allclose(fit.predict(sparse.coo_array(X)), full @ by_qr(*used)[0], atol=1e-13)
+
+
+def test_sparse_rows_that_are_not_estimable_have_no_prediction():
+    X, y, _ = sparse_problem()
+    X[:, 7] = 0
+    fit, new = quietly(bh.ols, X=sparse.csr_array(X), y=y), X[:50].copy()
+    new[3, 7] = 1
+    with pytest.warns(bh.BetahatWarning, match="not estimable for 1 row"):
+        found = fit.predict(sparse.csr_array(new))
+    expected = with_ones(new) @ np.linalg.lstsq(with_ones(X), y)[0]
+    expected[3] = np.nan
+    assert_allclose(found, expected, atol=1e-10)
+
+
+@pytest.mark.parametrize("most_sums", [2**23, 20_000, 100])
+def test_clustered_errors_of_a_wide_factor_over_batches(most_sums, monkeypatch):
+    monkeypatch.setattr(scores, "_MOST_RAW_SUMS", most_sums)
+    rng = np.random.default_rng(2)
+    x, y, weights = rng.normal(size=3000) + 100, rng.normal(size=3000), rng.random(3000) + 0.5
+    levels, clusters = rng.integers(70, size=3000), np.arange(3000) // 7
+    y[:1000] = np.nan
+    frame = pd.DataFrame({"x": x, "y": y, "w": weights, "f": levels, "g": clusters})
+    parts = [frame[start : start + 500] for start in range(0, 3000, 500)]
+    X = with_ones(np.column_stack([x, levels[:, None] == np.arange(1, 70)]))
+    expected = sandwich_errors(X[1000:], y[1000:], weights[1000:], clusters[1000:])
+    for data in frame, parts:
+        assert_allclose(bh.ols("y ~ x + C(f)", data, weights="w", vcov=bh.Cluster("g")).se, expected, rtol=1e-9)

@@ -11,6 +11,7 @@ from betahat.algebra.chunk import feed
 from betahat.algebra.moments import Moments
 from betahat.model.quick_rows import quick_rows
 from betahat.model.rows import Rows, reduce_rows
+from betahat.model.sparse_rows import all_sparse_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats, Integers, frozen
@@ -61,15 +62,20 @@ def reweighted(
         return sums
 
     # These are the model's moments under other weights, so no row needs whitening.
+    def weights(rows: Rows[Stack]) -> Floats:
+        return rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
+
     def task(rows: Rows[Stack]) -> list[Moments]:
-        weights = rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
-        return [replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in weights]
+        return [replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in weights(rows)]
 
     def whitened(moments: Moments) -> Floats:
         gram = stack.coding.system(moments.unscaled(), shifted=False).gram
         return ((gram @ stack.whitener.T).T @ stack.whitener.T).hi
 
-    totals = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), extra, whitens=False)
+    if sparse := all_sparse_rows(stack, source, extra):
+        totals = list(map(sparse.moments_under, weights(sparse)))
+    else:
+        totals = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), extra, whitens=False)
     return np.array([list(map(whitened, totals))])
 
 

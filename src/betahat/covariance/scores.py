@@ -8,7 +8,7 @@ from operator import add
 import numpy as np
 
 from betahat.algebra.chunk import Chunk, feed
-from betahat.algebra.keyed import Keys, summed
+from betahat.algebra.keyed import KeyedSums, Keys, summed
 from betahat.algebra.moments import Block, Layout, Levels
 from betahat.algebra.narrow import mixed
 from betahat.kernels.double import Doubles
@@ -17,6 +17,7 @@ from betahat.model.cell_totals import cell_totals
 from betahat.model.partition import ClassSums, Partition, groups_of
 from betahat.model.quick_rows import quick_rows
 from betahat.model.rows import Rows, reduce_rows, verify
+from betahat.model.sparse_rows import SparseRows, all_sparse_rows
 from betahat.model.stack import Stack
 from betahat.model.unchanged import Checksum, changed_data
 from betahat.sources.base import Source
@@ -28,6 +29,11 @@ from betahat.support.arrays import Array, Codes, Floats
 _MANY_ROWS, _NARROW, _MOST_CANCELLATION = 50_000, 64, 1000
 #: The digits that this route is sure to keep.
 _QUICK_DIGITS = 12
+#: The most clusters × raw columns that are held in double-double.
+_MOST_RAW_SUMS = 2**23
+
+#: For each clustering, or for none if no row is used; None if they cannot be had.
+_RawSums = list[KeyedSums[Doubles]] | None
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,8 @@ def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[
     """For each set of columns whose combinations are clusters."""
     if (quick := _in_float64(stack, source, clusterings)) is not None:
         return quick
+    if (wide := _whitened_last(stack, source, clusterings)) is not None:
+        return wide
 
     def task(rows: Rows[Stack]) -> list[ClassSums]:
         return [_of_batch(rows, Partition(rows, names)) for names in clusterings]
@@ -63,8 +71,7 @@ def _scores(stack: Stack, pile: ClassSums) -> Scores:
 
 def _of_batch(rows: Rows[Stack], clusters: Partition) -> ClassSums:
     stack = rows.model
-    plain = stack.is_single and not stack.absorber and not stack.moments.scaling
-    if plain and 0 < 3 * clusters.size <= rows.batch.length:
+    if _has_raw_scores(stack) and 0 < 3 * clusters.size <= rows.batch.length:
         # So that clusters are whitened, and not rows.
         raw = _raw_scores(rows, clusters)
         if raw is not None:
@@ -76,12 +83,57 @@ def _of_batch(rows: Rows[Stack], clusters: Partition) -> ClassSums:
     return clusters.holding(np.hstack([sums, leverages.T]))
 
 
+def _has_raw_scores(stack: Stack) -> bool:
+    return stack.is_single and not stack.absorber and not stack.moments.scaling
+
+
+def _whitened_last(stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]) -> list[Scores] | None:
+    """For a wide model with factors or a sparse X, whose rows cost far less to sum than to whiten.
+
+    None for other models, and where the clusters' raw sums are too many or need rescaling.
+    """
+    if stack.dimensions <= _NARROW or not _has_raw_scores(stack):
+        return None
+    names = [name for names in clusterings for name in names]
+    most_clusters = _MOST_RAW_SUMS // stack.design.layout.starts(stack.moments.sizes)[-1]
+
+    def task(rows: Rows[Stack]) -> _RawSums:
+        sums = []
+        for clusters in (Partition(rows, names) for names in clusterings):
+            if not 0 < clusters.size <= most_clusters or (raw := _raw_scores(rows, clusters)) is None:
+                return None if clusters.size else []
+            sums.append(KeyedSums(clusters.keys, raw))
+        return sums
+
+    def merge(first: _RawSums, second: _RawSums) -> _RawSums:
+        if first is None or second is None:
+            return None
+        sums = list(map(add, first, second)) if first and second else first or second
+        return sums if all(len(each.keys) <= most_clusters for each in sums) else None
+
+    def scores(raw: KeyedSums[Doubles]) -> Scores:
+        # In this order, the product skips the columns that a cluster lacks.
+        sums = (stack.whitener @ stack.coding.of_raw(raw.values).T).hi
+        return Scores(raw.keys, groups_of(stack, raw.keys), sums[None], None)
+
+    if sparse := all_sparse_rows(stack, source, names):
+        totals = task(sparse)
+    elif stack.design.factors and quick_rows(stack) is Rows:
+        totals = reduce_rows(stack, source, task, merge, names, whitens=False)
+    else:
+        return None
+    return None if totals is None else list(map(scores, totals))
+
+
 def _raw_scores(rows: Rows[Stack], clusters: Partition) -> Doubles | None:
     """clusters × raw columns: X'We. None if it needs rescaling."""
+    weighted = rows.counted(rows.weighted(rows.pearson))
+    if isinstance(rows, SparseRows):
+        return rows.sums_by_class(weighted, clusters.codes, clusters.size)
     chunk, blocks = rows.chunk, rows.chunk.layout.blocks
     residual, cluster = len(blocks[0].columns), len(chunk.codes)
     layout = Layout((Block((), tuple(range(residual + 1))), *blocks[1:], Block((cluster,), (residual,))))
-    columns = [*chunk.columns, feed(rows.counted(rows.weighted(rows.pearson)))]
+    columns = [*chunk.columns, feed(weighted)]
     codes, levels = [*chunk.codes, clusters.codes], (*chunk.levels[:cluster], Levels.unnamed(clusters.size))
     moments = Chunk(layout, columns, rows.used.copy(), None, codes, levels).moments(lead=1, shift=False)
     # The residual is a raw column of this layout alone.

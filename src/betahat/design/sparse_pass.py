@@ -1,12 +1,12 @@
 """The moments of a sparse X, from its entries alone."""
 
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from betahat.algebra.moments import Moments
+from betahat.algebra.chunk import Chunk
+from betahat.algebra.moments import Layout, Moments
 from betahat.algebra.scaling import Scaling
 from betahat.design.design import Design
 from betahat.design.screening import tallied
@@ -24,7 +24,47 @@ _LARGEST, _SMALLEST = 2.0**100, 2.0**-100
 _BATCHES = 8
 
 
-def sparse_moments(design: Design, source: Source) -> Moments | None:
+@dataclass(frozen=True)
+class SparseColumns:
+    layout: Layout
+    #: The model without these columns.
+    rest: Design
+    matrix: Any
+    #: The largest size in each column.
+    largest: Floats
+
+    def moments(self, batch: Batch) -> Moments:
+        chunk = self.rest.chunk(batch)
+        return self.joined_to(tallied(self.rest, batch, chunk, chunk.moments()), chunk, batch.start)
+
+    def joined_to(self, known: Moments, chunk: Chunk, start: int) -> Moments:
+        """The model's moments, from those of a chunk of the rest that begins at this row."""
+        matrix = self.matrix
+        if known.tally.used < matrix.shape[0]:
+            matrix = matrix[start + np.flatnonzero(chunk.keep)]
+        (length, width), counts = matrix.shape, np.diff(matrix.indptr)
+        values, shift = _shifted(matrix)
+        responses, weights = chunk.as_summed(known)
+        side, every = width + len(known.shift), np.arange(length, dtype=np.int32)
+        rows = np.concatenate([every, matrix.indices, *[every] * len(responses)], dtype=np.int32)
+        columns = np.arange(side, dtype=np.int32).repeat([length, *counts, *[length] * len(responses)])
+        kept = [response[chunk.keep] for response in responses.values()]
+        highs, lows = np.concatenate([np.ones(length), values, *(each.hi for each in kept)]), None
+        if any(each.lo.any() for each in kept):
+            lows = np.concatenate([np.zeros(length + len(values)), *(each.lo for each in kept)])
+        products = CrossProducts(1, side)
+        products.add(rows, columns, Doubles(highs, lows), None if weights is None else weights[chunk.keep], None)
+        return replace(
+            known,
+            layout=self.layout,
+            tables={(0, 0): products.total()[0]},
+            shift=np.insert(known.shift, 1, shift),
+            scaling=Scaling(np.insert(known.scaling.columns, 1, np.zeros(width, np.int64)), known.scaling.weights),
+            noise=np.insert(known.noise, 1, _noise(matrix, self.largest), 0),
+        )
+
+
+def sparse_columns(design: Design, source: Source) -> SparseColumns | None:
     """None unless the model's columns are those of a matrix with few entries, all of ordinary size."""
     names = design.plain_columns
     if not names or not source.length or (matrix := source.sparse(names)) is None:
@@ -37,13 +77,18 @@ def sparse_moments(design: Design, source: Source) -> Moments | None:
     limit = _LARGEST if matrix.dtype.kind == "f" else 2.0**53
     if not ((largest < limit) & ((largest > _SMALLEST) | (largest == 0))).all():
         return None
-    refuse_beyond_memory(6 * (len(names) + others) ** 2, len(names) + 1)
-    rest = design.without_terms()
-    task = partial(_moments, design, rest, matrix, largest)
+    return SparseColumns(design.layout, design.without_terms(), matrix, largest)
+
+
+def sparse_moments(design: Design, source: Source) -> Moments | None:
+    if (columns := sparse_columns(design, source)) is None:
+        return None
+    length, width = columns.matrix.shape
+    refuse_beyond_memory(6 * (width + len(design.formula.responses) + 1) ** 2, width + 1)
     # Each batch costs a look at every entry and a matrix of sums, so only a long, narrow matrix is divided.
-    is_long = source.length > max(2**17, 16 * len(names) ** 2)
-    rows = source.length // _BATCHES + 1 if is_long else 4 * source.length
-    moments: Moments = source.reduce(rest.names, task, Moments.__add__, rows)
+    is_long = length > max(2**17, 16 * width**2)
+    rows = length // _BATCHES + 1 if is_long else 4 * length
+    moments: Moments = source.reduce(columns.rest.names, columns.moments, Moments.__add__, rows)
     return moments
 
 
@@ -51,33 +96,6 @@ def _by_column(operation: np.ufunc, values: Any, starts: Integers) -> Floats:
     filled, totals = np.diff(starts) > 0, np.zeros(len(starts) - 1)
     totals[filled] = operation.reduceat(values, starts[:-1][filled])
     return totals
-
-
-def _moments(design: Design, rest: Design, matrix: Any, largest: Floats, batch: Batch) -> Moments:
-    chunk = rest.chunk(batch)
-    known = tallied(rest, batch, chunk, chunk.moments())
-    if batch.length < matrix.shape[0] or known.tally.used < batch.length:
-        matrix = matrix[batch.start + np.flatnonzero(chunk.keep)]
-    (length, width), counts = matrix.shape, np.diff(matrix.indptr)
-    values, shift = _shifted(matrix)
-    responses, weights = chunk.as_summed(known)
-    side, every = width + len(known.shift), np.arange(length, dtype=np.int32)
-    rows = np.concatenate([every, matrix.indices, *[every] * len(responses)], dtype=np.int32)
-    columns = np.arange(side, dtype=np.int32).repeat([length, *counts, *[length] * len(responses)])
-    kept = [response[chunk.keep] for response in responses.values()]
-    highs, lows = np.concatenate([np.ones(length), values, *(each.hi for each in kept)]), None
-    if any(each.lo.any() for each in kept):
-        lows = np.concatenate([np.zeros(length + len(values)), *(each.lo for each in kept)])
-    products = CrossProducts(1, side)
-    products.add(rows, columns, Doubles(highs, lows), None if weights is None else weights[chunk.keep], None)
-    return replace(
-        known,
-        layout=design.layout,
-        tables={(0, 0): products.total()[0]},
-        shift=np.insert(known.shift, 1, shift),
-        scaling=Scaling(np.insert(known.scaling.columns, 1, np.zeros(width, np.int64)), known.scaling.weights),
-        noise=np.insert(known.noise, 1, _noise(matrix, largest), 0),
-    )
 
 
 def _shifted(matrix: Any) -> tuple[Floats, Floats]:

@@ -19,6 +19,7 @@ from betahat.inference.intervals import Bands, Interval
 from betahat.model.model import text_columns
 from betahat.model.request import column_for, new_data
 from betahat.model.rows import Rows, per_row, rows_per_batch
+from betahat.model.sparse_rows import new_sparse_rows
 from betahat.model.stack import Stack
 from betahat.sources.array_options import array_option
 from betahat.sources.base import Batch, Column, Numbers, Source, plain_values
@@ -120,6 +121,10 @@ def table_of_one(stack: Stack, bands: Bands | None, batch: Batch, unseen: str = 
     return bands(rows, rows.fitted) if bands else rows.fitted[None]
 
 
+def _point_predictions(rows_of: Callable[[Batch], Rows[Stack]], batch: Batch) -> Floats:
+    return rows_of(batch).fitted[None]
+
+
 def prepare(fit: Estimates, new: Any, asked: Asked) -> tuple[Predictor, Source]:
     interval, source, columns = open_new(fit.model, fit.origin, new, asked)
     bands = Bands(fit, interval) if interval else None
@@ -127,6 +132,9 @@ def prepare(fit: Estimates, new: Any, asked: Asked) -> tuple[Predictor, Source]:
         one_batch_at_a_time(source)
     rows, outputs = rows_per_batch(fit.model, whitens=bool(bands)), OUTPUTS if bands else OUTPUTS[:1]
     task = partial(table_of_one, fit.model, bands, unseen=asked.unseen)
+    # Offsets can be wrong, which `new_rows` explains.
+    if not (bands or fit.model.design.offsets) and (rows_of := new_sparse_rows(fit.model, source)):
+        task = partial(_point_predictions, rows_of)
     return Predictor(
         task, outputs, fit.model.design.predictors, columns, asked.keep, rows, interval, asked.unseen
     ), source
