@@ -90,11 +90,15 @@ def test_trading_days_are_distinct_times(days, form):
 @pytest.mark.parametrize(
     ("calendars", "rule"),
     [
-        ([every("BME"), every("ME"), moved(every("MS"), [14])], "month"),
-        ([moved(every("QS"), [24, 30, 21]), moved(every("QS"), [40, 33])], "quarter"),
-        ([every("BYE"), every("BYE-JUN")], "year"),
-        ([FRIDAYS, moved(FRIDAYS, [-2])], "week"),
-        ([spelled(every("BME"), "%Y%m%d"), spelled(every("ME"), "%Y%m%d")], "month"),
+        ([every("BME"), every("ME"), moved(every("MS"), [14])], "1 calendar month"),
+        ([moved(every("QS"), [24, 30, 21]), moved(every("QS"), [40, 33])], "1 calendar quarter"),
+        ([every("BYE"), every("BYE-JUN")], "1 calendar year"),
+        ([FRIDAYS, moved(FRIDAYS, [-2])], "1 calendar week"),
+        ([moved(every("2YS"), [40, 200, 90]), moved(every("2YS"), [150, 100])], "24 calendar months"),
+        ([moved(every("10D"), [start]) for start in (0, 1, 2)], "10 calendar days"),
+        ([moved(every("14D"), [start]) for start in (0, 7)], "14 calendar days"),
+        ([moved(every("28D"), [start]) for start in (0, 11)], "28 calendar days"),
+        ([spelled(every("BME"), "%Y%m%d"), spelled(every("ME"), "%Y%m%d")], "1 calendar month"),
     ],
 )
 def test_firms_that_report_on_different_days_share_a_calendar(calendars, rule, kind, tmp_path):
@@ -102,7 +106,7 @@ def test_firms_that_report_on_different_days_share_a_calendar(calendars, rule, k
     data.to_csv(tmp_path / "firms.csv", index=False)
     source = {"frame": data, "shuffled": data.sample(frac=1, random_state=0), "file": tmp_path / "firms.csv"}[kind]
     fit = assert_as_numbered(data, source, panel="firm")
-    assert any(f"1 calendar {rule}, so there are gaps: no rows for 12 periods" in note for note in fit.notes)
+    assert any(f"is {rule}, so there are gaps: no rows for " in note for note in fit.notes)
     fit.save(tmp_path / "model.json")
     np.testing.assert_allclose(bh.load(tmp_path / "model.json").predict(data), fit.predict(data))
     assert np.isnan(fit.predict(data)).sum() == 2 * len(calendars)
@@ -122,11 +126,22 @@ def test_firms_that_report_on_different_days_share_a_calendar(calendars, rule, k
         [202350, 202351, 202352, 202401, 202402],
         [2023363, 2023364, 2023365, 2024001, 2024002],
         [231229, 231230, 231231, 240101, 240102],
+        [202350, 202351, 202402, 202403],
+        [191101, 191201, 200101, 200201],
     ],
 )
 def test_codes_that_could_be_read_two_ways_are_refused(codes):
     with pytest.raises(bh.DataError, match=r"'t' goes from \d+ to \d+, which may be .* Convert it to dates"):
         bh.ols("y ~ lag(x)", rows_at(np.array(codes), np.arange(len(codes))), time="t")
+    with pytest.raises(bh.DataError, match="Convert it to dates"):
+        bh.ols_rolling("y ~ x", rows_at(np.array(codes), np.arange(len(codes))), "6mo", time="t")
+
+
+@pytest.mark.parametrize(("worth", "count"), [(10, 2), (100, 4), (100, 12), (100, 52)])
+def test_a_window_of_whole_years_needs_no_reading_of_the_codes(worth, count):
+    codes = np.array([worth * year + part + 1 for year in range(2010, 2016) for part in range(count)])
+    fits = bh.ols_rolling("y ~ x", rows_at(codes, np.arange(len(codes))), str(2 * worth), time="t")
+    assert set(fits.nobs[2 * count :]) == {2 * count}
 
 
 def test_a_model_of_plain_numbers_refuses_codes_that_cross_a_year():

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 #: In these, several of the distinct times may share a period, as those of firms that report on different days do.
-SHARED_UNITS = ("calendar month", "calendar week")
+SHARED_UNITS = ("calendar month", "calendar week", "calendar day")
 UNITS = ("number", "month", "day", "distinct", *SHARED_UNITS)
 
 

@@ -6,11 +6,14 @@ from betahat.design.order import Calendar
 from betahat.support.arrays import Array, Integers, Mask
 
 _DAYS_IN_A_MONTH = 146_097 / 4800
+_DAYS_IN = {"calendar month": _DAYS_IN_A_MONTH, "calendar week": 7, "calendar day": 1}
 #: First Fridays are up to 6 days apart in their months, and months start up to 3 days from where even ones would.
 _MONTHLY_SPREAD = 9
 #: 1 January 1970 was a Thursday.
 _FIRST_MONDAY = 4
 WEEK = Calendar("calendar week", 1)
+#: How far the usual time between a series' rows may be from a period, as a share of it.
+_LEEWAY = 1 / 8
 #: For series that are dated on different days, longest first.
 _SHARED = (*(Calendar("calendar month", months) for months in (12, 6, 3, 1)), WEEK)
 
@@ -51,7 +54,9 @@ def in_monthly_series(days: Integers, firsts: Integers) -> Mask:
 
 
 def calendar_positions(calendar: Calendar, days: Integers) -> Integers:
-    """Where the calendar week, month, quarter or year of each day starts."""
+    """Where the calendar period of each day starts."""
+    if calendar.unit == "calendar day":
+        return days - days % calendar.step
     if calendar == WEEK:
         return (days - _FIRST_MONDAY) // 7
     months: Integers = days.astype("M8[D]").astype("M8[M]").view(np.int64)
@@ -59,17 +64,22 @@ def calendar_positions(calendar: Calendar, days: Integers) -> Integers:
 
 
 def shared_calendar(days: Integers, earlier: Array, later: Array) -> Calendar | None:
-    """One in which no series has two rows in a period, and most rows follow on from the period before.
+    """One in which no series has two rows in a period, and most rows are about a period after the one before.
 
     `earlier` and `later` are the places in `days` of each pair of rows that are neighbours in a series.
     """
     elapsed = days[later] - days[earlier]
-    for calendar in _SHARED:
+    years = calendar_positions(_SHARED[0], days)
+    # Such as a survey every second year, and visits every 28 days from each patient's own first day.
+    whole_years = Calendar("calendar month", max(int(np.gcd.reduce(years[later] - years[earlier])), 12))
+    whole_days = Calendar("calendar day", max(int(np.gcd.reduce(elapsed)), 7))
+    for calendar in dict.fromkeys([whole_years, *_SHARED, whole_days]):
         positions = calendar_positions(calendar, days)
         steps = positions[later] - positions[earlier]
-        length = 7 if calendar == WEEK else calendar.step * _DAYS_IN_A_MONTH
+        length = calendar.step * _DAYS_IN[calendar.unit]
         follow_on = (steps == calendar.step) & (2 * elapsed > length)
-        if steps.all() and 2 * np.count_nonzero(follow_on) > len(steps):
+        is_unbroken = steps.all() and 2 * np.count_nonzero(follow_on) > len(steps)
+        if is_unbroken and abs(np.median(elapsed[follow_on]) - length) <= _LEEWAY * length:
             return calendar
     return None
 

@@ -221,7 +221,7 @@ def _length(calendar: Calendar) -> str:
         return counted(step // 7 or 1, "week")
     if unit == "distinct":
         return "each distinct time"
-    if calendar == WEEK:
+    if unit in ("calendar week", "calendar day"):
         return counted(step, unit)
     count, noun = (1, _MONTHS[step]) if step in _MONTHS else (step, "month")
     return counted(count, f"calendar {noun}" if unit in SHARED_UNITS else noun)

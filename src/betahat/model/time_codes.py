@@ -1,5 +1,6 @@
 """Whole numbers that spell dates, such as 202312. As numbers they would leave a gap at the end of every year."""
 
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,9 @@ _FIRST_YEAR, _LAST_YEAR = 1800, 2100
 #: Four numbers in ten end in 1 to 4, so it takes this many to rule out chance.
 _FEWEST_QUARTERS = 8
 #: Codes that are not read, as their weeks or centuries vary: the worth of a year, and the least and most that end one.
-_UNREAD = {"yyyyww": (100, 52, 53), "yyyyddd": (1000, 360, 366), "yymmdd": (10_000, 1201, 1231)}
+_UNREAD = {"yyyyww": (100, 48, 53), "yyyyddd": (1000, 335, 366), "yymmdd": (10_000, 1201, 1231)}
 #: The most that a year's first code has after the year.
-_OPENING = {"yyyyww": 1, "yyyyddd": 5, "yymmdd": 131}
+_OPENING = {"yyyyww": 5, "yyyyddd": 32, "yymmdd": 131}
 #: No code is smaller or larger.
 _SMALLEST, _LARGEST = _FIRST_YEAR * 10, (_LAST_YEAR + 1) * 10_000
 
@@ -45,24 +46,37 @@ def decoded(codes: Integers) -> Coded | None:
     return None
 
 
-def recognised(name: str, codes: Integers) -> Coded | None:
-    """As `decoded`, but None where plain numbers give the same periods, and an error where it could be either."""
-    if not may_be_codes(codes) or codes[-1] - codes[0] == len(codes) - 1:
-        return None
+def as_dates(name: str, codes: Integers) -> Coded | None:
+    """As `decoded`, but an error where the dates could be read two ways."""
+    _refuse_unread(name, codes)
     coded = decoded(codes)
-    if coded is None:
-        _refuse_unread(name, codes)
-        return None
-    years, rest = np.divmod(codes, coded.year)
-    if coded.form == "yyyymmdd":
+    if coded is None or not _crosses_years(codes, coded):
         return coded
-    if years[0] == years[-1] or np.ptp(rest) == 0:
-        return None
-    if coded.form == "yyyymm" and rest.max() <= 4:
+    latest = (codes % coded.year).max()
+    if coded.form == "yyyymm" and latest <= 4:
         raise _unclear(name, codes, "a year and its month, quarter or half")
-    if coded.form == "yyyyq" and (len(codes) < _FEWEST_QUARTERS or rest.max() < 4):
+    if coded.form == "yyyyq" and (len(codes) < _FEWEST_QUARTERS or latest < 4):
         raise _unclear(name, codes, "a year and its quarter, term or half")
     return coded
+
+
+def recognised(name: str, codes: Integers) -> Coded | None:
+    """As `as_dates`, but None where plain numbers give the same periods."""
+    if not may_be_codes(codes) or codes[-1] - codes[0] == len(codes) - 1:
+        return None
+    coded = as_dates(name, codes)
+    return coded if coded and (coded.form == "yyyymmdd" or _crosses_years(codes, coded)) else None
+
+
+def is_whole_years(length: Fraction, codes: Integers) -> bool:
+    """Whether a span in the codes' own units is whole years, whatever follows the year in them."""
+    return any(_has_years(codes, year) and length % year == 0 for year in (10, 100, 1000, 10_000))
+
+
+def _crosses_years(codes: Integers, coded: Coded) -> bool:
+    """Whether both the year and what follows it vary."""
+    years, rest = np.divmod(codes, coded.year)
+    return bool(years[0] != years[-1] and np.ptp(rest))
 
 
 def _has_years(codes: Integers, year: int) -> bool:

@@ -17,7 +17,7 @@ from betahat.model.calendars import in_monthly_series
 from betahat.model.clocks import months_earlier, on_the_clock
 from betahat.model.decay import Decay
 from betahat.model.periods import distinct_times, whole_numbers
-from betahat.model.time_codes import decoded, may_be_codes, recognised
+from betahat.model.time_codes import as_dates, is_whole_years, may_be_codes, recognised
 from betahat.sources.base import TICKS_PER_DAY, Batch, Numbers
 from betahat.sources.levels import as_printed
 from betahat.support.arrays import Array, Codes, Integers, Mask
@@ -216,12 +216,12 @@ def _with_codes_read(clock: Numbers, name: str, span: Span) -> Numbers:
         return clock
     places, times = distinct_times(clock)
     codes = whole_numbers(times) if len(times) else None
-    coded = None if codes is None else decoded(codes) if span.in_days else recognised(name, codes)
-    if coded is None:
+    if codes is None:
         return clock
     if span.in_days:
-        return Numbers(coded.days[places], places < 0, ticks_per_day=1)
-    if span.length % coded.year:
+        coded = as_dates(name, codes)
+        return clock if coded is None else Numbers(coded.days[places], places < 0, ticks_per_day=1)
+    if not is_whole_years(span.length, codes) and (coded := recognised(name, codes)):
         raise UsageError(
             f"time={quoted(name)} holds dates written as {coded.form}, which jump at the end of a year. "
             "Give the span a unit, like '12mo' or '90d'."
