@@ -226,3 +226,20 @@ def test_a_cube_of_seconds_with_little_noise_is_neither_aliased_nor_exact():
     data["y"] = 40 * ((data.t - 1.7e9) / 600 - 0.5) ** 3 + 1e-6 * np.random.default_rng(1).normal(size=N)
     fit = bh.ols("y ~ poly(t, 3, raw=True)", data)
     assert_fits(fit.coef, fit.se, rational_fit(data, lambda t, z, w: [t, t * t, t**3]), 3)
+
+
+def test_only_a_second_pass_calls_a_fit_exact(tmp_path):
+    x, error = np.random.default_rng(0).normal(size=(2, N))
+    alone = np.arange(N) == 3
+    rows = pl.DataFrame({"x": x, "alone": alone, "y": np.where(alone, 1e15, x + error), "line": 1 + 2 * x})
+    first, rest, formula = rows[:30], rows[30:], "y ~ x + alone"
+    unsure = [
+        bh.ols(formula, first).update(rest),
+        bh.merge([bh.ols(formula, first), quietly(bh.ols, formula, rest)]),
+        bh.ols(formula, iter([first, rest])),
+    ]
+    for fit, is_sure in [(bh.ols("line ~ x", rows), True), *((fit, False) for fit in unsure)]:
+        fit.save(tmp_path / "model.json")
+        (note,) = fit.notes
+        assert ("The fit is exact" in note) == is_sure and ("no second pass" in note) != is_sure
+        assert bh.load(tmp_path / "model.json").notes == [note]

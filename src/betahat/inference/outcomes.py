@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from betahat.inference.distributions import f_tail
 from betahat.support.markup.records import readable
 
-EXACT_FIT = "The fit is exact or has no residual degrees of freedom, so there is no error to judge by."
+EXACT_FIT = "The fit seems exact or has no residual degrees of freedom, so there is no error to judge by."
 
 
 @readable

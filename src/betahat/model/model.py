@@ -28,7 +28,7 @@ from betahat.support.lazy import lazy
 class Model(Stack):
     """A stack of one fit. With absorbed factors, `moments` and `rank` are of the columns within the effects."""
 
-    #: Whether a second pass improved the solution, which then does not follow from the moments alone.
+    #: Whether a second pass improved the solution or confirmed an exact fit, which the moments alone cannot.
     refined: bool = False
 
     @property

@@ -111,9 +111,15 @@ def _undefined(model: Model) -> Sequence[str]:
             f"{counted(model.nobs, 'row')} fix the coefficients exactly and leave no residual degrees of freedom, "
             f"so standard errors, tests and the likelihood are undefined.{remedy}"
         ]
-    if model.solution.rss.hi == 0:
+    if model.solution.rss.hi > 0:
+        return []
+    if model.refined:
         return ["The fit is exact, to within rounding of the data, so t, p, F and the likelihood are undefined."]
-    return []
+    return [
+        "The residuals are under about 1e-14 of the columns' spread, and no second pass could tell whether they are 0. "
+        "They are taken as 0, so t, p, F and the likelihood are undefined. The fit may be exact, or a huge value may "
+        "hide its error: to tell, fit all the rows at once, from a frame or a file."
+    ]
 
 
 def _doubtful_levels(model: Model) -> Iterator[str]:

@@ -40,7 +40,7 @@ def nearly_exact(solution: Solution) -> Mask:
 
 
 def second_pass(model: Stack, source: Source) -> Solution | None:
-    """A better solution, or None if there is no need for one or none is found."""
+    """A better solution, or the same if it proves exact. None if there is no need for one or none is found."""
     first = model.solution
     rank = first.terms if first.full_rank else int(np.count_nonzero(first.pivots))
     df = model.moments.tally.nobs - rank - model.absorber.ranks.item()
@@ -63,7 +63,9 @@ def second_pass(model: Stack, source: Source) -> Solution | None:
         return None
     better = first.refined(second, used)
     overturned = better.report[kernel.PIVOT, first.report[kernel.PIVOT] == 0].any()
-    return better if overturned or model.absorber or better.digits(df) > first.digits(df) else None
+    if overturned or model.absorber or better.digits(df) > first.digits(df):
+        return better
+    return first if seems_exact else None
 
 
 def _unresolved(design: Design, coding: Coding, first: Solution) -> list[int]:

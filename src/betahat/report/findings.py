@@ -23,7 +23,8 @@ def _overall(fit: Estimates) -> str:
     if not fit.model.varies:
         return f"{fit.response} is the same in all {rows}, so there is nothing to explain."
     if not fit.error_sigma > 0:
-        return f"The fit passes through all {rows}, so nothing can be tested."
+        passes = "passes" if fit.model.refined or not fit.df_resid else "seems to pass"
+        return f"The fit {passes} through all {rows}, so nothing can be tested."
     about = "" if fit.model.design.formula.intercept else " about 0"
     percent = min(round(100 * fit.r2, 1), 99.9)  # Only an exact fit accounts for all of it.
     text = f"In {rows}, the model accounts for {percent:g}% of the variation in {fit.response}{about}."

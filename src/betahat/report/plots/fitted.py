@@ -180,7 +180,7 @@ def fit_plot(fit: Estimates, asked: PlotRequest) -> Plot:
     if scene.predictors is None:
         remark = "The model has too many predictors for one axis, so the fitted value stands for them."
     elif not fit.error_sigma > 0:
-        remark = "The fit is exact, so there are no bands."
+        remark = "The fit seems exact, so there are no bands."
     elif scene.weighted and scene.predictors.column:
         remark = "There is no prediction band, since a new row's spread depends on its weight."
     else:

@@ -66,7 +66,7 @@ def residual_plots(fit: Estimates, asked: PlotRequest) -> Plot:
     if not len(ordered.counts):
         first.set(ylim=(-1, 1), yticks=[0])
         for axes in second, third, fourth:
-            say_instead(axes, "The fit is exact, so residuals cannot be standardised.")
+            say_instead(axes, "The fit seems exact, so residuals cannot be standardised.")
         return figure
     fitted, resid, _, standard = largest.values
     normal, values = draw_quantiles(second, ordered, asked.level)
