@@ -100,3 +100,11 @@ def test_the_first_fits_of_a_growing_window_do_not_set_the_scale():
     assert high - low < np.ptp(intervals[2]) / 2
     assert "off the scale" in figure.caption
     assert "off the scale" not in bh.ols_rolling("y ~ x", series(), window=50).plot().caption
+
+
+def test_years_have_whole_ticks_and_codes_are_drawn_as_dates():
+    months = pd.date_range("2020-01-01", periods=20, freq="MS")
+    data = series()[:20].assign(year=range(1935, 1955), code=months.strftime("%Y%m").astype(int))
+    yearly, monthly = (bh.ols_rolling("y ~ x", data, 8, time=time).plot().axes[0] for time in ("year", "code"))
+    assert not (yearly.get_xticks() % 1).any()
+    assert_allclose(monthly.lines[0].get_xdata(), (months - pd.Timestamp(1970, 1, 1)).days)

@@ -3,16 +3,20 @@
 import math
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
 from betahat.design.design import label
 from betahat.inference.margins.settings import level_number
 from betahat.inference.window_fits import WindowFits
 from betahat.kernels.keys import factorise
+from betahat.model.periods import whole_numbers
+from betahat.model.time_codes import may_be_codes, recognised
 from betahat.report.plots.asked import positions_of
 from betahat.report.plots.canvas import (
     COLOURS,
@@ -27,7 +31,7 @@ from betahat.report.plots.canvas import (
     show_dates,
 )
 from betahat.support.arrays import Array, Floats, Integers
-from betahat.support.errors import LimitError, UnknownKeyError, UsageError, listing, quoted, suggestion
+from betahat.support.errors import DataError, LimitError, UnknownKeyError, UsageError, listing, quoted, suggestion
 
 _DEFAULT_PANELS = 12
 #: A fit is vague if it is in this first share of its line, with an interval this many times the usual width.
@@ -60,6 +64,7 @@ def coefficient_paths(
         raise UsageError("There are no fits to draw. Use a shorter window, or more rows.")
     dated = x.dtype.kind == "M"
     places = (x - np.datetime64(0, "D")) / np.timedelta64(1, "D") if dated else x.astype(np.float64)
+    is_whole = not dated and not (places % 1 > 0).any()
     lines, count = _lines(places, groups)
     banded = len(lines) <= _MOST_BANDS
     figure, grid = panels(len(names), ax=ax)
@@ -79,6 +84,8 @@ def coefficient_paths(
         axes.axhline(0, **GUIDE, zorder=1)
         if dated:
             show_dates(axes)
+        elif is_whole:
+            axes.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
     if groups is not None and legend:
         top_right = grid[min(len(grid), columns_for(len(grid))) - 1]
         add_legend(top_right, legend, by)
@@ -190,6 +197,18 @@ def _rows_of(groups: Any, columns: dict[str, Array]) -> Integers:
     return np.concatenate(list({rows[0]: rows for rows in found}.values()))
 
 
+def _with_codes_as_dates(name: str, times: Array) -> Array:
+    """As numbers, codes such as 202312 would make a stair of each year."""
+    if times.dtype.kind not in "iuf" or not may_be_codes(times) or not np.isfinite(times).all():
+        return times
+    distinct, places = np.unique(times, return_inverse=True)
+    # Codes that could be read two ways stay numbers.
+    with suppress(DataError):
+        if (codes := whole_numbers(distinct)) is not None and (coded := recognised(name, codes)):
+            return coded.days[places].view("M8[D]")
+    return times
+
+
 def paths_of(fits: WindowFits, level: float, terms: object, groups: object, ax: Any) -> Plot:
     keys, order = fits.key_columns(), np.arange(len(fits)) if fits.order is None else fits.order
     if groups is not None:
@@ -205,4 +224,6 @@ def paths_of(fits: WindowFits, level: float, terms: object, groups: object, ax: 
     cells, names = np.ix_(order, np.array(shown, np.int64)), [fits.names[k] for k in shown]
     coef, margins = fits.arrays.coef[cells], fits.margins(level)[cells]
     x, by = keys[axis][order], ", ".join(fits.by)
+    if fits.time is not None:
+        x = _with_codes_as_dates(fits.time, x)
     return coefficient_paths(x, names, coef, margins, lines, axis, ax, by=by, remarks=remarks, level=level)
