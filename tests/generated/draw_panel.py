@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import date, timedelta
 
 import numpy as np
 
@@ -18,6 +19,32 @@ LAGGED = {
 }
 
 
+def last_business_day(months):
+    following = (np.datetime64("2019-08") + months).astype("M8[D]")
+    return np.busday_offset(following - 1, 0, roll="backward").item()
+
+
+def spelled(day, form):
+    return int(day.strftime(form))
+
+
+#: The time of a series in a period.
+CALENDARS = [
+    lambda series, period: 1990 + period,
+    lambda series, period: 1990 + 5 * period,
+    lambda series, period: last_business_day(period),
+    lambda series, period: last_business_day(3 * period),
+    lambda series, period: date(2019, 11, 1) + timedelta(7 * period - (period % 7 == 3)),
+    lambda series, period: spelled(last_business_day(period), "%Y%m"),
+    lambda series, period: spelled(last_business_day(period), "%Y%m%d"),
+    lambda series, period: 10 * (2010 + period // 4) + period % 4 + 1,
+    lambda series, period: last_business_day(period) - timedelta(15 * series),
+    lambda series, period: date(2019, 11, 1) + timedelta(28 * period + 11 * series),
+]
+#: Fewer rows may not show their calendar, and are counted in years.
+FEWEST_DATED = 24
+
+
 def draw_places(rng, height):
     """Each row's series and period, with gaps, in one of the orders that are read differently."""
     latest, places = Counter(), []
@@ -29,13 +56,16 @@ def draw_places(rng, height):
 
 
 def as_panel(rng, case):
-    height, step, text = case.table.height, rng.choice([1, 1, 5]), rng.choice(list(LAGGED))
+    height, text = case.table.height, rng.choice(list(LAGGED))
+    calendar = rng.choice(CALENDARS if height >= FEWEST_DATED else CALENDARS[:2])
     places, moved = draw_places(rng, height), [rng.uniform(1, 9) for _ in range(height)]
     known = dict(zip(places, moved, strict=True))
     values = LAGGED[text](lambda k: np.array([known.get((series, period - k), np.nan) for series, period in places]))
+    times = [calendar(*place) for place in places]
     table = case.table | {
         "series": Column([f"s{series}" for series, _ in places], "text"),
-        "period": Column([1990 + step * period for _, period in places], "int"),
+        "period": Column(times, "date" if isinstance(times[0], date) else "int"),
+        "period_number": Column([period for _, period in places], "int"),
         "moved": Column(moved, "float64"),
         "phase": Column([row % 4 for row in range(height)], "int"),
         "answer": Column([None if np.isnan(value) else value for value in values.tolist()], "float64"),

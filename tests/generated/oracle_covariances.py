@@ -145,6 +145,8 @@ def cr3(fit, influence, vcov):
 
 def periods(fit, name):
     """Whole numbers step by their greatest common divisor, and days that follow no calendar by their rank."""
+    if f"{name}_number" in fit.case.table:
+        return fit.seen[f"{name}_number"].numbers()
     times, own = np.unique(fit.case.table[name].numbers()), fit.seen[name].numbers()
     times = times[~np.isnan(times)]
     if fit.case.table[name].dtype == "date":

@@ -144,6 +144,12 @@ def test_a_window_of_whole_years_needs_no_reading_of_the_codes(worth, count):
     assert set(fits.nobs[2 * count :]) == {2 * count}
 
 
+def test_a_missed_visit_is_a_gap_although_no_month_is_empty():
+    visits = pd.date_range("2021-02-03", periods=7, freq="28D")
+    patients = [rows_at(moved(visits, [k]), np.array([0, 1, 3, 4, 5, 6]), seed=k).assign(firm=k) for k in range(3)]
+    assert assert_as_numbered(pd.concat(patients), panel="firm").nobs == 12
+
+
 def test_a_model_of_plain_numbers_refuses_codes_that_cross_a_year():
     codes = spelled(MONTHS, "%Y%m")
     fit = bh.ols("y ~ lag(x)", rows_at(codes, np.arange(12)), time="t")

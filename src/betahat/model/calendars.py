@@ -11,11 +11,11 @@ _DAYS_IN = {"calendar month": _DAYS_IN_A_MONTH, "calendar week": 7, "calendar da
 _MONTHLY_SPREAD = 9
 #: 1 January 1970 was a Thursday.
 _FIRST_MONDAY = 4
-WEEK = Calendar("calendar week", 1)
+WEEK, _YEAR = Calendar("calendar week", 1), Calendar("calendar month", 12)
 #: How far the usual time between a series' rows may be from a period, as a share of it.
 _LEEWAY = 1 / 8
 #: For series that are dated on different days, longest first.
-_SHARED = (*(Calendar("calendar month", months) for months in (12, 6, 3, 1)), WEEK)
+_SHARED = (_YEAR, *(Calendar("calendar month", months) for months in (6, 3, 1)), WEEK)
 
 
 def month_numbers(days: Integers, *, expected: bool) -> Integers | None:
@@ -69,11 +69,7 @@ def shared_calendar(days: Integers, earlier: Array, later: Array) -> Calendar | 
     `earlier` and `later` are the places in `days` of each pair of rows that are neighbours in a series.
     """
     elapsed = days[later] - days[earlier]
-    years = calendar_positions(_SHARED[0], days)
-    # Such as a survey every second year, and visits every 28 days from each patient's own first day.
-    whole_years = Calendar("calendar month", max(int(np.gcd.reduce(years[later] - years[earlier])), 12))
-    whole_days = Calendar("calendar day", max(int(np.gcd.reduce(elapsed)), 7))
-    for calendar in dict.fromkeys([whole_years, *_SHARED, whole_days]):
+    for calendar in _candidates(days, earlier, later):
         positions = calendar_positions(calendar, days)
         steps = positions[later] - positions[earlier]
         length = calendar.step * _DAYS_IN[calendar.unit]
@@ -82,6 +78,19 @@ def shared_calendar(days: Integers, earlier: Array, later: Array) -> Calendar | 
         if is_unbroken and abs(np.median(elapsed[follow_on]) - length) <= _LEEWAY * length:
             return calendar
     return None
+
+
+def _candidates(days: Integers, earlier: Array, later: Array) -> list[Calendar]:
+    """Also for a survey every second year, and for visits every 28 days from each patient's own first day."""
+    years = calendar_positions(_YEAR, days)
+    months_apart, days_apart = (int(np.gcd.reduce(each[later] - each[earlier])) for each in (years, days))
+    named = [Calendar("calendar month", months_apart)] if months_apart > 12 else []
+    named += _SHARED
+    if days_apart <= 7:
+        return named
+    fixed = Calendar("calendar day", days_apart)
+    # Four weeks can pass for a month, but a gap of eight may then skip none.
+    return [*named, fixed] if days_apart % 7 else [fixed, *named]
 
 
 def _days_from(weekday: Array | int, days: Integers) -> Integers:
