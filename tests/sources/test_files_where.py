@@ -100,3 +100,18 @@ def test_an_odd_sign_early_in_a_long_column_is_named(tmp_path, usual, odd):
     rows = [f"ok,{odd if x == 3 else usual.format(x)},{x % 7}" for x in range(1, 300)]
     with pytest.raises(bh.DataError, match=f"line 4, column 'x': '{odd}'"):
         bh.ols("y ~ x", written(tmp_path, rows))
+
+
+def test_a_later_file_may_hold_only_left_out_words(tmp_path):
+    first, second = written(tmp_path, ROWS, "a.csv"), written(tmp_path, ["failed,ERR,1", "failed,ERR,2"], "b.csv")
+    np.testing.assert_allclose(bh.ols("y ~ x", [first, second], where=CHOSEN).coef, LINE)
+    third = written(tmp_path, ["failed,ERR,1", "ok,ERR,2"], "c.csv")
+    with pytest.raises(bh.DataError, match=r"c\.csv, line 3, column 'x': 'ERR' is not a number"):
+        bh.ols("y ~ x", [first, third], where=CHOSEN)
+
+
+@pytest.mark.parametrize("size", [1, 1 << 20])
+def test_truths_in_many_spellings(tmp_path, monkeypatch, size):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", size)
+    rows = ["ok,TRUE,5", "ok,false,1", "no,?,9", "ok, True,7", "ok,NA,9", "ok,,9", "ok,false,3", "ok,false,2"]
+    np.testing.assert_allclose(bh.ols("y ~ x", written(tmp_path, rows), where=CHOSEN).coef, [2, 4])

@@ -118,6 +118,9 @@ class CellTable(FileTable):
         return self._cells.made_by_people and self._request.file.totals != "keep"
 
     def resume(self, name: str, kind: Kind, earlier: Habits) -> None:
+        if self._condition and self._readers[name].content == "label":
+            # Its words may all be in rows that are left out. One in a chosen row is then an error.
+            self._readers[name].content = kind
         self._readers[name].resume(kind, earlier)
 
     def habits(self, name: str) -> Habits:

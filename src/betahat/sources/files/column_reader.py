@@ -27,6 +27,7 @@ _FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
 _COMMA_FLOAT = re.compile(_FLOAT.pattern.replace(r"\.", ","))
 _WORDS_AND_CODES = re.compile(r"[^\W\d_][^\W\d]*(?:,?[ -][^\W\d]+)*(?:[ -]?[0-9]+)?")
 _SPECIAL_WORDS = {*MISSING_MARKS, "true", "false", "inf", "infinity"}
+_TRUTHS = {"true": True, "false": False}
 _TWO_LETTERS = re.compile("^[A-Z]{2}$")
 #: Other ways to write a line's end or a space, which nobody can see.
 _LOOKALIKES = {"\r\n": "\n", "\r": "\n", "\u00a0": " ", "\u202f": " "}
@@ -61,7 +62,7 @@ class ColumnReader:
         self._plain = False
         self._missing_mark: str | None = None
         self._distinct_words = 0
-        #: Whether it was taken for text though some cells are numbers or times, as all the chosen rows' might be.
+        #: Whether it was taken for text though some cells are of another kind, as all the chosen rows' might be.
         self.is_mixed = False
         self._looks_like_durations = False
         self._two_letter_codes: bool | None = None
@@ -203,7 +204,8 @@ class ColumnReader:
 
     def _classify(self, cells: pl.Series) -> Content:
         distinct = cells.unique()
-        if distinct.str.to_lowercase().is_in(["true", "false"]).all():
+        truths = distinct.str.to_lowercase().is_in(list(_TRUTHS))
+        if truths.all():
             return "boolean"
         numbers = look_numeric(distinct, self._file.thousands)
         tests: dict[Content, pl.Series] = {"number": numbers, "time": look_like_dates(distinct)}
@@ -222,7 +224,7 @@ class ColumnReader:
             elif 2 * fits.sum() >= len(distinct) or cells.is_in(distinct.filter(fits).implode()).sum() * 2 > len(cells):
                 return content
         self._distinct_words = len(distinct)
-        self.is_mixed = not self._category and any(fits.any() for fits in tests.values())
+        self.is_mixed = not self._category and any(fits.any() for fits in (truths, *tests.values()))
         return "label"
 
     def _codes_are_numbers(self, distinct: pl.Series) -> bool:
@@ -288,11 +290,17 @@ class ColumnReader:
             present = self._present(cells)
             return self._all_read(present, parse_durations(present), "a duration (h:mm:ss)", reject)
         if self.content == "boolean":
-            present = self._present(cells)
-            truth = {"true": True, "false": False}
-            values = present.str.to_lowercase().replace_strict(truth, default=None, return_dtype=pl.Boolean)
-            return self._all_read(present, values, "true or false", reject)
+            return self._truths(cells, reject)
         return self._numbers(cells, reject)
+
+    def _truths(self, cells: pl.Series, reject: Reject) -> pl.Series:
+        written = cells.unique().drop_nulls()
+        codes = cells.cast(pl.Enum(written)).to_physical()
+        present = self._present(written)
+        truths = present.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
+        if truths.null_count() > present.null_count():
+            self._all_read(present.gather(codes), truths.gather(codes), "true or false", reject)
+        return truths.gather(codes)
 
     def _date_noun(self) -> str:
         return f"a date in {self.dates.order} order" if self.dates.order else "a date"

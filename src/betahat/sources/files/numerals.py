@@ -59,8 +59,10 @@ def starts_with_currency(cell: str) -> bool:
 
 
 def look_numeric(cells: pl.Series, thousands: str | None) -> pl.Series:
+    if (are_plain := cells.cast(pl.Float64, strict=False).is_not_null()).all():
+        return are_plain
     bare = _undressed(cells.str.replace_all("_", " ") if thousands == "_" else cells)
-    return bare.str.contains("|".join(_PATTERNS.values())) | cells.cast(pl.Float64, strict=False).is_not_null()
+    return bare.str.contains("|".join(_PATTERNS.values())) | are_plain
 
 
 class Numerals:
@@ -133,6 +135,9 @@ class Numerals:
         self.plain(first, reject)
         if self.percent is None or self._thousands == "_":
             return None
+        # The first cells may have shown the decimal mark.
+        if not self.percent and (simple := self._simple(cells)) is not None:
+            return simple
         sign = "%" if self.percent else self._currency or ""
         decimal = self.decimal or "."
         number, mark = _unsigned(decimal), f"(?:{re.escape(sign)})"
