@@ -84,7 +84,12 @@ def with_effects(fit: Estimates, found: Averaged, layout: Layout, compared: str 
     # An average of fitted rows, with their own effects, is estimable.
     is_of_fitted = grid is None and not held and asked is None
     in_basis = _of_overall_mean(fit, averager, parts) if is_of_fitted and not layout.by else None
-    covariance, coordinates, may_miss_noise = _widened(fit, *(in_basis or _in_whole_basis(fit, parts)), factors)
+    basis, coordinates = in_basis or _in_whole_basis(fit, parts)
+    if np.ndim(fit.covariance.meat):
+        covariance, coordinates, may_miss_noise = _widened(fit, basis, coordinates, factors)
+    else:
+        covariance, may_miss_noise = fit.covariance, False
+        coordinates = _narrowed(coordinates, angles=compared is not None)
     taken, sizes = _taken_out(model, effects, parts, constant=along is None)
     rows = _rows_of_table(layout, list(held), len(found.combinations))
     within = found.combinations - taken[rows]
@@ -175,10 +180,15 @@ def _takes_every_column(fit: Estimates, width: int) -> bool:
     return is_robust and width * width * max(fit.model.moments.tally.rows, width) <= _MOST_WORK
 
 
+def _narrowed(rows: Floats, *, angles: bool) -> Floats:
+    """In few coordinates, with the same lengths; and the same angles, which only differences of rows need."""
+    return np.asarray(np.linalg.qr(rows.T, mode="r").T if angles else np.linalg.norm(rows, axis=1, keepdims=True))
+
+
 def _widened(
     fit: Estimates, effects: EffectBasis, rows: Floats, factors: Sequence[int]
 ) -> tuple[Covariance, Floats, bool]:
-    """The covariance with further coordinates, and these rows over the effects' columns in them.
+    """A robust covariance with further coordinates, and these rows over the effects' columns in them.
 
     Also whether it may miss the noise of an effect without showing so, as it can unless all the columns are there.
     """
@@ -188,8 +198,6 @@ def _widened(
         return covariance_of(replace(model, widening=widening), fit.rows(), spec), rows, False
     # Their triangle has the same lengths and angles, in as many coordinates as there are rows.
     mixing, triangle = np.linalg.qr(rows.T)
-    if not np.ndim(fit.covariance.meat):
-        return fit.covariance, triangle.T, False
     may_miss_noise = _has_lone_level(fit, factors)
     along = _Along(effects, np.zeros(0, np.int32), *effects.as_effects(mixing.T), is_tested=not may_miss_noise)
     return covariance_of(replace(model, widening=along), fit.rows(), spec), triangle.T, may_miss_noise
