@@ -221,6 +221,19 @@ def test_offsets_and_frequencies_count(data):
     np.testing.assert_allclose(fit.slopes("x")["estimate"], slope, 1e-12)
 
 
+@pytest.mark.parametrize("ids", ["numbers", "dates", "text"])
+def test_a_loaded_model_has_the_grid_of_its_effects(ids, data, tmp_path):
+    dates = pd.to_datetime(data.firm, unit="D")
+    data = data.assign(firm={"numbers": data.firm, "dates": dates, "text": dates.astype(str)}[ids])
+    bh.ols("y ~ g | firm[z]", data).save(tmp_path / "model.json")
+    loaded, dummies = bh.load(tmp_path / "model.json"), bh.ols("y ~ g + C(firm) * z", data)
+    some = {"firm": list(data.firm.unique()[:3])}
+    assert_same(loaded.means("g"), dummies.means("g"))
+    assert_same(loaded.pairwise("firm", at=some), dummies.pairwise("firm", at=some))
+    if ids != "text":
+        assert_same(loaded.slopes("z", by="firm", over="grid"), dummies.slopes("z", by="firm", over="grid"))
+
+
 def test_a_loaded_model_has_its_grid(data, tmp_path):
     fit = bh.ols("y ~ g * log(x) + z", data, weights="w", vcov="HC1")
     fit.save(tmp_path / "model.json")

@@ -83,7 +83,7 @@ class Plan:
 
     def _over_grid(self, along: str | None, has_effects: bool) -> tuple[Averaged, Layout, str]:
         fit = self.fit
-        inputs = dict.fromkeys([*values.inputs_of(fit), *(values.trend_columns(fit) if has_effects else ())])
+        inputs = values.inputs_and_trends(fit) if has_effects else values.inputs_of(fit)
         others = [name for name in inputs if name not in self.settings]
         levels = {name: values.grid_levels(fit, name) for name in others if values.is_categorical(fit, name)}
         means = values.at_means(fit, [name for name in others if name not in levels])

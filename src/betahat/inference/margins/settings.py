@@ -17,6 +17,7 @@ from betahat.formula.functions import columns_in
 from betahat.formula.syntax import Call, Name, Node
 from betahat.inference.estimates import Estimates
 from betahat.inference.margins.row_sums import Part, Summation, SummedRows, Sums, levels_of
+from betahat.kernels.double import Doubles
 from betahat.model.model import Model
 from betahat.model.rows import Rows, reduce_rows
 from betahat.sources.base import Column, Labels, Numbers, as_times, plain_values
@@ -78,6 +79,10 @@ def trend_columns(fit: Estimates) -> list[str]:
     return columns_in(*(variable for _, variable in fit.model.design.formula.trends))
 
 
+def inputs_and_trends(fit: Estimates) -> list[str]:
+    return list(dict.fromkeys([*inputs_of(fit), *trend_columns(fit)]))
+
+
 def is_one_factor(fit: Estimates, factor: int) -> bool:
     """Whether this absorbed factor's columns are used nowhere else, so that they matter only together."""
     uses = [*absorbed_keys(fit), *inputs_of(fit), *trend_columns(fit)]
@@ -131,20 +136,29 @@ def grid_levels(fit: Estimates, name: str) -> Setting:
     """In any order, which for an absorbed column needs no rows."""
     if factor_of(fit, name) is not None or name not in absorbed_keys(fit):
         return all_levels(fit, name)
+    keys = _absorbed_values(fit, name)
+    return Setting(key_column(fit, name, keys), keys)
+
+
+def _absorbed_values(fit: Estimates, name: str) -> Array:
     from betahat.model.absorb.effects import Effects
 
     assert isinstance(fit.model.absorber, Effects)
     index = fit.model.absorber.index
     factor = next(k for k, names in enumerate(index.columns) if name in names)
-    (keys,) = Keys.distinct([index.keys[factor].columns[index.columns[factor].index(name)]])[1].columns
-    return Setting(key_column(fit, name, keys), keys)
+    return Keys.distinct([index.keys[factor].columns[index.columns[factor].index(name)]])[1].columns[0]
 
 
-def all_levels(fit: Estimates, name: str) -> Setting:
+def all_levels(fit: Estimates, name: str, *, in_order: bool = True) -> Setting:
     """A factor's levels; or else the values that the column takes, if they are few."""
     if (factor := factor_of(fit, name)) is not None:
         return _of_levels(fit, name, levels_of(fit.model.coding, factor).values)
-    sums = Summation(fit.model.coding, [], {}, [name]).over_data(fit)
+    # Only the rows can tell of an order that the user gave to labels.
+    if name in absorbed_keys(fit) and not (in_order and fit.model.design.kinds[name] == "label"):
+        values = _absorbed_values(fit, name)
+        sums = Sums(Keys((values,)), Doubles.zeros(len(values), 0), [Levels(())])
+    else:
+        sums = Summation(fit.model.coding, [], {}, [name]).over_data(fit)
     assert sums.keys is not None
     values = sums.keys.columns[0][order_of(fit, [name], sums)]
     if fit.model.design.kinds[name] == "label":
@@ -211,7 +225,7 @@ def chosen(fit: Estimates, at: Any) -> dict[str, Setting]:
         if not values or any(np.ndim(value) for value in values):
             raise UsageError(f"In at=, give {quoted(name)} one value, or a list of them.")
         if is_categorical(fit, name):
-            levels = all_levels(fit, name)
+            levels = all_levels(fit, name, in_order=False)
             places = [level_number(levels.shown, name, value, "at=") for value in values]
             settings[name] = _of_levels(fit, name, levels.shown[places].tolist())
         else:
@@ -240,7 +254,7 @@ def means_to_save(fit: Estimates) -> Mapping[str, float]:
         and source.is_local
         and (source.in_memory or fit.nobs <= _QUICK_TO_READ)
     ):
-        numeric = [name for name in inputs_of(fit) if not is_categorical(fit, name)]
+        numeric = [name for name in inputs_and_trends(fit) if not is_categorical(fit, name)]
         if lacking := [name for name in numeric if _moments_column(fit, name) is None]:
             # The model is worth saving even if its file has gone or changed.
             with suppress(BetahatError, OSError):
