@@ -363,3 +363,27 @@ def test_float32_times_give_even_windows_and_short_windows_are_not_dependent():
     data = panel(40).assign(t=np.arange(40, dtype="f4") / 10)
     assert set(bh.ols_rolling("y ~ x", data, "1", time="t").nobs[10:]) == {10}
     assert bh.ols_rolling("y ~ x + z", data, None, aliased="raise").rank[-1] == 3
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32"])
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_wide_frames_as_x_and_y_keep_their_names_gaps_and_rows(library, dtype):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(2, 200, 70)).astype(dtype)
+    X[:, 3], X[0, 5], Y[1, 2] = 1, np.nan, np.nan
+    x, y = (pd.DataFrame(values, index=np.arange(200) + 7).add_prefix(stem) for values, stem in ((X, "a"), (Y, "b")))
+    x, y = (x, y[::-1]) if library == "pandas" else (pl.from_pandas(x), pl.from_pandas(y))
+    fits = bh.ols(X=x, y=y)
+    assert fits.keys == list(y.columns)
+    assert list(fits.names[2:5]) == ["a2", "Intercept", "a4"]
+    assert isinstance(fits.tidy(), pd.DataFrame if library == "pandas" else pl.DataFrame)
+    for k, first in (0, 1), (2, 2):
+        expected = np.linalg.lstsq(X[first:].astype(float), Y[first:, k].astype(float))[0]
+        np.testing.assert_allclose(fits.coef[k], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [2, 70])
+def test_responses_that_share_a_name_are_refused(count):
+    y = pd.DataFrame(np.random.default_rng(0).normal(size=(9, count)), columns=["a"] * count)
+    with pytest.raises(bh.DataError, match="more than one column 'a'"):
+        bh.ols(X=np.arange(9.0), y=y)

@@ -25,7 +25,7 @@ from betahat.sources.base import KIND_WORDS, Field, Kind, MemorySource, Numbers,
 from betahat.sources.columns import JoinedSource, aligned
 from betahat.sources.distributed import is_dask_array
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
-from betahat.sources.opening import as_frame, is_streamed, open_source, with_text
+from betahat.sources.opening import as_frame, as_whole_frame, is_streamed, open_source, with_text
 from betahat.sources.selection import InZones
 from betahat.support.errors import DataError, UsageError, quoted, require_choice
 
@@ -227,11 +227,11 @@ def _from_dask_arrays(request: Request, arrays: Mapping[str, Any]) -> tuple[Form
 
 def _from_arrays(request: Request) -> tuple[Formula, Source]:
     _check_arrays(request)
-    frame = as_frame(request.X)
+    frame = as_whole_frame(request.X)
     x = matrix_source(request.X, "x") if frame is None else frame
     index = x.index
     response = request.y if index is None else aligned("y", request.y, index)
-    source = SideBySide(x, as_frame(response) or matrix_source(response, "y"))
+    source = SideBySide(x, as_whole_frame(response) or matrix_source(response, "y"))
     positional = frame is None and index is None
     ones = _column_of_ones(x) if request.intercept else None
     return array_formula(tuple(x.names), source.response_names, bool(request.intercept), ones, positional), source

@@ -128,6 +128,8 @@ class SideBySide(MemorySource):
             raise DataError(f"X has {x.length:,} rows, but y has {y.length:,}. Give X one row for each value of y.")
         self._x, self._y = x, y
         self.responses, self.response_names, self.names = _joined_names(tuple(x.names), tuple(y.names))
+        if len(self.responses) < len(y.names):
+            y.require(y.names)  # It names the column that is there twice.
         self.length = x.length
         self.traits = y.traits if x.traits.row_index is None else x.traits
 

@@ -12,10 +12,14 @@ from betahat.sources.base import Field, MemorySource, Source
 from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
 from betahat.sources.distributed import open_distributed
 from betahat.sources.files.options import File
-from betahat.sources.matrix import is_sparse
+from betahat.sources.matrix import MatrixSource, is_sparse
 from betahat.sources.query import Query
+from betahat.support.arrays import Array
 from betahat.support.errors import DataError
-from betahat.support.forks import require_polars_threads
+from betahat.support.forks import has_polars_threads, require_polars_threads
+
+#: A frame with this many columns, and no more rows and cells than these, costs less to copy than to read by column.
+_MANY_COLUMNS, _FEW_ROWS, _MOST_COPIED = 64, 2048, 2**24
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,30 @@ def as_frame(data: Any, *, with_index: bool = False) -> MemorySource | None:
         return ColumnsSource(data.column_names, data.column, data.num_rows)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return ColumnsSource(data.dtype.names, data.__getitem__, len(data))
+    return None
+
+
+def as_whole_frame(data: Any) -> MemorySource | None:
+    """As `as_frame`, where every column will be read. A short, wide frame of floats is read as one matrix."""
+    if (frame := as_frame(data)) is None or len(frame.names) < _MANY_COLUMNS:
+        return frame
+    is_small = frame.length <= min(_FEW_ROWS, _MOST_COPIED // len(frame.names))
+    if not is_small or (values := _floats_of(data)) is None:
+        return frame
+    matrix = MatrixSource(values, tuple(frame.names))
+    matrix.traits = frame.traits
+    return matrix
+
+
+def _floats_of(data: Any) -> Array | None:
+    """rows × columns, if it is a pandas or polars frame that holds only float64, or only float32."""
+    if is_instance(data, "pandas", "DataFrame") and {*data.dtypes} in ({np.dtype("f8")}, {np.dtype("f4")}):
+        return np.asarray(data)
+    if is_instance(data, "polars", "DataFrame") and has_polars_threads():
+        import polars as pl
+
+        if {*map(type, data.dtypes)} in ({pl.Float64}, {pl.Float32}):
+            return np.asarray(data.to_numpy())
     return None
 
 

@@ -47,6 +47,10 @@ def _lost_before_import() -> bool:
     return _has_workers(parent.pid) and not _has_workers(os.getpid())
 
 
+def has_polars_threads() -> bool:
+    return not _lost
+
+
 def require_polars_threads(what: str) -> None:
     """To be called before work that polars would hand to its threads."""
     if _lost:
