@@ -182,7 +182,7 @@ def _takes_every_column(fit: Estimates, width: int) -> bool:
 
 def _narrowed(rows: Floats, *, angles: bool) -> Floats:
     """In few coordinates, with the same lengths; and the same angles, which only differences of rows need."""
-    return np.asarray(np.linalg.qr(rows.T, mode="r").T if angles else np.linalg.norm(rows, axis=1, keepdims=True))
+    return np.asarray(np.linalg.qr(rows.T, mode="r") if angles else np.linalg.norm(rows, axis=1)[None]).T
 
 
 def _widened(
