@@ -70,7 +70,10 @@ def reweighted(
 
     def whitened(moments: Moments) -> Floats:
         gram = stack.coding.system(moments.unscaled(), shifted=False).gram
-        return ((gram @ stack.whitener.T).T @ stack.whitener.T).hi
+        # A product skips the zeros of its second matrix, and the moments of a factor are mostly zeros.
+        is_sparser = np.count_nonzero(gram.hi) < np.count_nonzero(stack.whitener.hi)
+        half = stack.whitener @ gram if is_sparser else (gram @ stack.whitener.T).T
+        return (half @ stack.whitener.T).hi
 
     if sparse := all_sparse_rows(stack, source, extra):
         totals = list(map(sparse.moments_under, weights(sparse)))
