@@ -150,6 +150,11 @@ def test_a_missed_visit_is_a_gap_although_no_month_is_empty():
     assert assert_as_numbered(pd.concat(patients), panel="firm").nobs == 12
 
 
+def test_meetings_on_one_weekday_are_not_a_weekly_series():
+    meetings = pd.Timestamp(2023, 2, 1) + pd.to_timedelta(np.cumsum([0, 7, 6, 6, 6, 8, 6, 6]), "W")
+    assert assert_as_numbered(rows_at(meetings, np.arange(8))).nobs == 7
+
+
 def test_a_model_of_plain_numbers_refuses_codes_that_cross_a_year():
     codes = spelled(MONTHS, "%Y%m")
     fit = bh.ols("y ~ lag(x)", rows_at(codes, np.arange(12)), time="t")

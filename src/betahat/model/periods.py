@@ -239,7 +239,10 @@ def _on_a_calendar(times: Array, zone: str | None, fitted: Calendar | None) -> t
     days = _days(times, zone)
     for unit, place in ("month", month_numbers), ("day", weekly_days):
         if (fitted is None or fitted.unit == unit) and (positions := place(days, expected=bool(fitted))) is not None:
-            return positions, fitted or Calendar(unit, _step(positions))
+            step = _step(positions)
+            # Meetings on Wednesdays six or seven weeks apart are not a weekly series that is all gaps.
+            if fitted or len(positions) == 1 or (np.diff(positions) == step).any():
+                return positions, fitted or Calendar(unit, step)
     return None
 
 
