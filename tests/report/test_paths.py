@@ -108,3 +108,12 @@ def test_years_have_whole_ticks_and_codes_are_drawn_as_dates():
     yearly, monthly = (bh.ols_rolling("y ~ x", data, 8, time=time).plot().axes[0] for time in ("year", "code"))
     assert not (yearly.get_xticks() % 1).any()
     assert_allclose(monthly.lines[0].get_xdata(), (months - pd.Timestamp(1970, 1, 1)).days)
+
+
+def test_dates_as_keys_are_shown_without_a_time_of_day():
+    data = series()[:80]
+    windows, groups = bh.ols_rolling("y ~ x", data, 20, by="day"), bh.ols_by("y ~ x", data, by=["half", "day"])
+    assert legend(windows.plot().axes[-1]) == ["2020-01-01", "2020-01-02"]
+    assert "low, 2020-01-02" in str(bh.table(groups))
+    for shown in map(str, [windows, windows.tidy(), groups, groups.glance(), bh.table(groups)]):
+        assert "2020-01-02" in shown and "00:00" not in shown

@@ -3,7 +3,7 @@
 from betahat.inference.many import ManyEstimates
 from betahat.support.errors import counted
 from betahat.support.frames import Caption, DataFrame, captioned
-from betahat.support.markup.document import Bullets, Document, Element, Heading, Paragraph, Tabular, number
+from betahat.support.markup.document import Bullets, Document, Element, Heading, Paragraph, Tabular, key_text, number
 
 #: It shows this many fits from each end, and this many terms.
 _SHOWN_FITS, _SHOWN_TERMS = 5, 12
@@ -24,7 +24,7 @@ def many_summary(fits: ManyEstimates) -> Document:
     terms = fits.names[:_SHOWN_TERMS]
     rows = [
         [
-            ", ".join(str(key[k]) for key in keys.values()),
+            key_text(tuple(key[k] for key in keys.values())),
             f"{arrays.nobs[k]:,}",
             number(arrays.r2[k], 3),
             *(number(value) for value in arrays.coef[k, :_SHOWN_TERMS]),

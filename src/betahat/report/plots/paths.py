@@ -16,7 +16,7 @@ from betahat.inference.margins.settings import level_number
 from betahat.inference.window_fits import WindowFits
 from betahat.kernels.keys import factorise
 from betahat.model.periods import whole_numbers
-from betahat.model.time_codes import may_be_codes, recognised
+from betahat.model.time_codes import decoded, may_be_codes, recognised
 from betahat.report.plots.asked import positions_of
 from betahat.report.plots.canvas import (
     COLOURS,
@@ -32,6 +32,7 @@ from betahat.report.plots.canvas import (
 )
 from betahat.support.arrays import Array, Floats, Integers
 from betahat.support.errors import DataError, LimitError, UnknownKeyError, UsageError, listing, quoted, suggestion
+from betahat.support.markup.document import key_text
 
 _DEFAULT_PANELS = 12
 #: A fit is vague if it is in this first share of its line, with an interval this many times the usual width.
@@ -40,6 +41,8 @@ _EARLY_SHARE, _VAGUE = 0.1, 3
 _MOST_BANDS = 3
 #: More steps than a panel has pixels.
 _STEPS = 1500
+#: So many times mostly show that a count is no code, which saves sorting them all.
+_GLANCE = 1000
 
 
 def coefficient_paths(
@@ -64,7 +67,7 @@ def coefficient_paths(
         raise UsageError("There are no fits to draw. Use a shorter window, or more rows.")
     dated = x.dtype.kind == "M"
     places = (x - np.datetime64(0, "D")) / np.timedelta64(1, "D") if dated else x.astype(np.float64)
-    is_whole = not dated and not (places % 1 > 0).any()
+    is_whole = not dated and (x.dtype.kind in "iu" or not (places > np.floor(places)).any())
     lines, count = _lines(places, groups)
     banded = len(lines) <= _MOST_BANDS
     figure, grid = panels(len(names), ax=ax)
@@ -125,7 +128,7 @@ def _lines(places: Floats, groups: Any) -> tuple[list[tuple[str, Integers]], int
     lines = []
     for code, name in enumerate(labels[: len(COLOURS)]):
         rows = np.flatnonzero((codes == code) & np.isfinite(places))
-        lines.append((str(name), rows[np.argsort(places[rows], kind="stable")]))
+        lines.append((key_text(name), rows[np.argsort(places[rows], kind="stable")]))
     return lines, len(labels)
 
 
@@ -201,6 +204,8 @@ def _with_codes_as_dates(name: str, times: Array) -> Array:
     """As numbers, codes such as 202312 would make a stair of each year."""
     if times.dtype.kind not in "iuf" or not may_be_codes(times) or not np.isfinite(times).all():
         return times
+    if decoded(np.unique(times[:_GLANCE]).astype(np.int64)) is None:
+        return times
     distinct, places = np.unique(times, return_inverse=True)
     # Codes that could be read two ways stay numbers.
     with suppress(DataError):
@@ -216,7 +221,7 @@ def paths_of(fits: WindowFits, level: float, terms: object, groups: object, ax: 
     axis, labels = fits.row_name if fits.time is None else fits.time, [keys[name][order] for name in fits.by]
     lines = labels[0] if labels else None
     if len(labels) > 1:
-        lines = np.array([", ".join(map(str, key)) for key in zip(*labels, strict=True)])
+        lines = np.array([key_text(key) for key in zip(*labels, strict=True)])
     count, remarks = len(fits.names), []
     shown = list(range(min(count, _DEFAULT_PANELS))) if terms is None else _positions(fits, terms)
     if terms is None and len(shown) < count:

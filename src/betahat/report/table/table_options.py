@@ -7,7 +7,7 @@ from numbers import Real
 from typing import Any
 
 from betahat.support.errors import UsageError
-from betahat.support.markup.document import number
+from betahat.support.markup.document import key_text, number
 
 _STARS = (0.05, 0.01, 0.001)
 _USUAL_DIGITS, _MOST_DIGITS = 4, 17
@@ -55,7 +55,7 @@ def star_bounds(stars: Any) -> list[float]:
 def column_titles(titles: Any, count: int) -> list[str]:
     if titles is None:
         return [f"({k})" for k in range(1, count + 1)]
-    names = list(map(str, titles)) if is_list(titles) else []
+    names = list(map(key_text, titles)) if is_list(titles) else []
     if len(names) != count:
         raise UsageError(f"titles must be a list with one title for each of the {count:,} fits.")
     return names

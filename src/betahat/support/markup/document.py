@@ -4,6 +4,9 @@ import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
+
+import numpy as np
 
 from betahat.support.errors import UsageError, listing, quoted
 from betahat.support.markup.notation import Line
@@ -123,6 +126,15 @@ def number(value: float, digits: int = 4) -> str:
     if 10**digits <= abs(value) < 1e9:
         return f"{value:.0f}"
     return f"{value + 0.0:#.{digits}g}".replace(".e", "e").rstrip(".") if value else "0"
+
+
+def key_text(key: object) -> str:
+    """A group, a time or a tuple of them. Midnight with no zone is just its date."""
+    if isinstance(key, tuple):
+        return ", ".join(map(key_text, key))
+    if isinstance(key, np.datetime64):
+        return str(np.datetime_as_string(key, "auto"))
+    return str(key).removesuffix(" 00:00:00") if isinstance(key, datetime) else str(key)
 
 
 def p_value(p: float) -> str:

@@ -5,7 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from betahat.support.markup.caption import Caption
-from betahat.support.markup.document import Bullets, Document, Element, Heading, Paragraph, Tabular, number, p_value
+from betahat.support.markup.document import (
+    Bullets,
+    Document,
+    Element,
+    Heading,
+    Paragraph,
+    Tabular,
+    key_text,
+    number,
+    p_value,
+)
 
 #: Shown to as many digits as their standard error gives meaning to.
 _LOCATIONS = ("estimate", "x", "low", "high")
@@ -50,7 +60,7 @@ def column_cells(name: str, values: Sequence[Any], errors: Sequence[Any] | None 
         if isinstance(value, tuple):
             return ", ".join(column_cells(name, value))
         if not isinstance(value, float):
-            return str(value)
+            return key_text(value)
         if name == "p" or name.endswith("_p"):
             return p_value(value)
         return f"{value + 0.0:.15g}" if short and not math.isnan(value) else number(value, _digits(name, value, se))
