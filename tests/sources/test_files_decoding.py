@@ -14,7 +14,7 @@ from test_files import columns_of, saved
 
 import betahat as bh
 from betahat.covariance import scores
-from betahat.sources.files import blocks, cell_table, delimited, kept, source
+from betahat.sources.files import blocks, cell_table, dates, delimited, json_lines, kept, source
 from betahat.sources.files.decoding import Dialect, decode
 from betahat.sources.files.grid import TEXT
 from betahat.sources.files.source import open_files
@@ -112,8 +112,28 @@ def test_many_dressed_numbers(tmp_path, form, scale):
     assert table(saved(tmp_path, "x,y\n" + lines(form + ",{}\n")))["x"] == pytest.approx(expected, rel=1e-15)
 
 
-@pytest.mark.parametrize("form", ["%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y/%m/%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%z"])
-def test_dates_in_digits(tmp_path, form):
+def test_many_numbers_in_brackets(tmp_path):
+    rows = "".join(f'"($1,00{x})",1\n"$2,00{x}",1\n' for x in X)
+    assert table(saved(tmp_path, "x,y\n" + rows))["x"] == [value for x in X for value in (-1000 - x, 2000 + x)]
+
+
+@pytest.mark.parametrize("form", ["%m/%d/%y", "%d-%b-%y"])
+@pytest.mark.parametrize("years", [(1970, 2068), (1969, 2000)])
+def test_years_of_two_digits(tmp_path, form, years):
+    days = [datetime.date(year, 3, 20) for year in years]
+    rows = "".join(f"{day:{form}},{(day - datetime.date(1970, 1, 1)).days}\n" for day in days * 2)
+    assert bh.ols("y ~ t", saved(tmp_path, "t,y\n" + rows)).coef == pytest.approx([0, 1], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y/%m/%d %H:%M:%S", "%Y-%m-%dT%H:%M:%S%z", "%m/%d/%y %H:%M"),
+        *("%Y-%m-%dT%H:%MZ", "%Y-%m-%d %H:%M:%S.%f UTC", "%d-%b-%Y %H:%M:%S", "%d%b%y %H:%M", '"%b %d, %Y %I:%M %p"'),
+    ],
+)
+def test_usual_times_are_parsed_by_polars(tmp_path, monkeypatch, form):
+    monkeypatch.delattr(dates, "_moment")
     zone = datetime.timezone(datetime.timedelta(hours=5.5 if "%z" in form else 0))
     times = [datetime.datetime(2020, 1, 13, tzinfo=zone) + datetime.timedelta(hours=7 * row) for row in range(30)]
     path = saved(tmp_path, "t,y\n" + "".join(f"{each:{form}},{each.timestamp() / 86400}\n" for each in times))
@@ -206,6 +226,19 @@ def test_a_small_file_with_its_columns_in_another_order(tmp_path):
     pattern = small_files(tmp_path)
     saved(tmp_path, "g,y,x\n" + lines("a,{1},{0}\n", ROWS[300:400]), "3.csv")
     assert table(pattern) == {"x": X, "y": Y}
+
+
+@pytest.mark.parametrize("value", ["true", '"oops"', "[1]"])
+def test_a_late_json_value_of_another_type_is_named(tmp_path, value):
+    path = saved(tmp_path, '\n{"x": 7.5}\r\n \r\n' * 200 + f'{{"x": {value}}}\n\n')
+    with pytest.raises(DataError, match="line 601, column 'x'"):
+        table(path, "x")
+
+
+def test_blank_json_lines_do_not_go_through_python(tmp_path, monkeypatch):
+    monkeypatch.delattr(json_lines, "grid_of")
+    path = saved(tmp_path, '{"x": 7}\n\n' * 200 + '{"x": 2.5}\n{"x": "3"}\n{}\n ')
+    assert table(path, "x")["x"][-4:] == [7, 2.5, 3, None]
 
 
 def test_late_json_codes_are_as_written(tmp_path):

@@ -1,6 +1,8 @@
 """Dates and times in their usual spellings."""
 
 import re
+from functools import cache
+from itertools import product
 from typing import Literal
 
 import polars as pl
@@ -26,17 +28,22 @@ _PATTERN = (
 )
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
 _HOUR, _SIXTY = "[0-9]{1,2}", ":[0-5][0-9]"
+_SECONDS = rf"{_SIXTY}{_SIXTY}(?:\.[0-9]{{1,6}})?"
+#: polars would put the year 69 in another century.
+_YEARS = {"%Y": "[1-9][0-9]{3}", "%y": "(?:[0-57-9][0-9]|6[0-8])"}
+_DAY_FIELDS = {"%d": "[0-9]{1,2}", "%m": "[0-9]{1,2}", "%b": "[A-Za-z]{3}", **_YEARS}
 #: Formats, and the cells that they are sure to read as the pattern above does.
 _CLOCKS = {
     "": "",
-    " %H:%M": f" {_HOUR}{_SIXTY}",
-    " %H:%M:%S": f" {_HOUR}{_SIXTY}{_SIXTY}",
+    **{
+        f"{gap}{clock}{zone}": f"{gap}{_HOUR}{pattern}{zone}"
+        for gap in " T"
+        for clock, pattern in (("%H:%M", _SIXTY), ("%H:%M:%S", 2 * _SIXTY), ("%H:%M:%S%.f", _SECONDS))
+        for zone in ("", "Z", " UTC")
+    },
     " %I:%M %p": f" {_HOUR}{_SIXTY} [AP]M",
     " %I:%M:%S %p": f" {_HOUR}{_SIXTY}{_SIXTY} [AP]M",
-    **{
-        f"{gap}%H:%M:%S%.f%#z": rf"{gap}{_HOUR}{_SIXTY}{_SIXTY}(?:\.[0-9]{{1,6}})?[+-][0-9]{{2}}(?::?[0-9]{{2}})?"
-        for gap in " T"
-    },
+    **{f"{gap}%H:%M:%S%.f%#z": f"{gap}{_HOUR}{_SECONDS}[+-][0-9]{{2}}(?::?[0-9]{{2}})?" for gap in " T"},
 }
 _ORDER_WORDS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "year, month, day"}
 
@@ -44,6 +51,17 @@ _ORDER_WORDS = {"dmy": "day, month, year", "mdy": "month, day, year", "ymd": "ye
 def look_like_dates(cells: pl.Series) -> pl.Series:
     # 1.2.3 is a version or a section, since a year has at least two digits.
     return cells.str.contains(_PATTERN) & ~cells.str.contains(r"^[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]$")
+
+
+@cache
+def _day_forms(order: str | None) -> list[tuple[str, str]]:
+    """Formats for the part before the clock, and the cells that each is sure to read."""
+    forms = [f"%Y{mark}%m{mark}%d" for mark in "-/."]
+    for year in _YEARS:
+        forms += [f"%b %d, {year}", *(f"%d{mark}%b{mark}{year}" for mark in ("-", " ", ""))]
+        if order in ("dmy", "mdy"):
+            forms += [f"%{order[0]}{mark}%{order[1]}{mark}{year}" for mark in "-/."]
+    return [(form, re.sub("%.", lambda field: _DAY_FIELDS[field[0]], form.replace(".", r"\."))) for form in forms]
 
 
 class Dates:
@@ -85,16 +103,13 @@ class Dates:
         return times
 
     def _as_the_first(self, cells: pl.Series) -> pl.Series | None:
-        """By polars' own parser, where every cell is in digits, with a year of four, and the order is known."""
-        first = re.match(r"([0-9]{4})?[0-9]{0,2}([-/.])", cells.drop_nulls().first() or "")  # type: ignore[arg-type]
-        if not first or not (order := "ymd" if first[1] else self.order) or (order == "ymd" and not first[1]):
-            return None
-        date = first[2].join({"d": "%d", "m": "%m", "y": "%Y"}[letter] for letter in order)
-        digits = re.escape(first[2]).join("[1-9][0-9]{3}" if letter == "y" else "[0-9]{1,2}" for letter in order)
-        for clock, pattern in _CLOCKS.items():
-            shape = f"^{digits}{pattern}$"
-            if re.match(shape, first.string) and cells.str.contains(shape).all():
-                times = cells.str.to_datetime(date + clock, time_unit=self._unit, strict=False)
+        """By polars' own parser, where every cell is written in one of the usual ways, and the order is known."""
+        first = str(cells.drop_nulls().first())
+        days = [(form, pattern) for form, pattern in _day_forms(self.order) if re.match(pattern, first)]
+        for (day, day_pattern), (clock, clock_pattern) in product(days, _CLOCKS.items()):
+            shape = f"^{day_pattern}{clock_pattern}$"
+            if re.match(shape, first) and cells.str.contains(shape).all():
+                times = cells.str.to_datetime(day + clock, time_unit=self._unit, strict=False)
                 return times.dt.replace_time_zone(None) if times.null_count() == cells.null_count() else None
         return None
 

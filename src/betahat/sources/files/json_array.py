@@ -1,4 +1,4 @@
-"""A JSON array of objects. It is held in memory, and read as text for the reason that JSON Lines are."""
+"""A JSON array of objects. It is held in memory, and its values are read as text."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""JSON Lines. Values are read as text, because a typed reader turns a value of another type into null."""
+"""JSON Lines. A block is read as text if polars finds a value of another type among the numbers."""
 
 import json
 import re
@@ -12,11 +12,13 @@ from betahat.sources.files import blocks
 from betahat.sources.files.grid import CellGrid, GridCells, Lines, Types, grid_of
 from betahat.sources.files.header import HEAD_ROWS, Record
 from betahat.sources.files.text import TextFile
+from betahat.support.arrays import Array
 from betahat.support.errors import DataError
 
 DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 #: The numbers that polars would write another way, as it writes 1.10 as 1.1.
 _RESPELLED_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?[eE][+-]?[0-9]+|-?[0-9]+\.[0-9]+|-0\b"
+_BLANK_LINE = re.compile(rb"\n[ \t\r]*(?=\n)")
 
 
 class JsonLines(GridCells):
@@ -56,17 +58,25 @@ class JsonLines(GridCells):
                 yield grid_of(records, types, self.name, "line")
 
     def _regular(self, block: bytes, line: int, types: Types) -> CellGrid | None:
-        as_text = [self.header[position] for position, reading in types.items() if reading.needs_spelling]
+        frame = self._frame(block, types)
+        if frame is None and any(reading.dtype != pl.String for reading in types.values()):
+            frame = self._frame(block, types, as_text=True)
+        if frame is None:
+            return None
+        frame.columns, height = list(map(str, types)), frame.height
+        if height == count_byte(block, "\n") + (not block.endswith(b"\n")):
+            return CellGrid(frame, Lines(self.name, "line", lambda: np.arange(line, line + height)))
+        numbers = line + _filled_lines(block)
+        return CellGrid(frame, Lines(self.name, "line", numbers.view)) if len(numbers) == height else None
+
+    def _frame(self, block: bytes, types: Types, *, as_text: bool = False) -> pl.DataFrame | None:
+        readings = {self.header[position]: reading for position, reading in types.items()}
+        schema = {key: pl.String if as_text or each.decimal_comma else each.dtype for key, each in readings.items()}
+        spelt = [key for key, reading in readings.items() if reading.needs_spelling and schema[key] == pl.String]
         try:
-            quoted = with_numbers_quoted(block, as_text) if as_text else block
-            frame = pl.read_ndjson(quoted, schema={self.header[position]: pl.String for position in types})
+            return pl.read_ndjson(with_numbers_quoted(block, spelt) if spelt else block, schema=schema)
         except pl.exceptions.PolarsError:
             return None
-        height = frame.height
-        if height != count_byte(block, "\n") + (not block.endswith(b"\n")):
-            return None
-        frame.columns = list(map(str, types))
-        return CellGrid(frame, Lines(self.name, "line", lambda: np.arange(line, line + height)))
 
     def _objects(self, block: bytes, first_line: int) -> Iterator[tuple[int, dict[str, object]]]:
         for line, text in enumerate(self._text.decode(block, first_line).split("\n"), first_line):
@@ -82,6 +92,14 @@ class JsonLines(GridCells):
                     "be JSON of another shape: save it with one object on each line, or as one array of objects."
                 )
             yield line, row
+
+
+def _filled_lines(block: bytes) -> Array:
+    """How many lines lie above each that is not blank."""
+    text = block.removesuffix(b"\n") + b"\n"
+    ends = np.flatnonzero(np.frombuffer(text, np.uint8) == ord("\n"))
+    blank_starts = [match.start() for match in _BLANK_LINE.finditer(b"\n" + text)]
+    return np.delete(np.arange(len(ends)), ends.searchsorted(blank_starts))
 
 
 def cells_of(row: dict[str, object], keys: Sequence[str]) -> list[str]:

@@ -141,11 +141,12 @@ class Numerals:
         sign = "%" if self.percent else self._currency or ""
         decimal = self.decimal or "."
         number, mark = _unsigned(decimal), f"(?:{re.escape(sign)})"
-        forms = f"-?{number} ?%" if self.percent else f"(?:-?{mark}?|{mark} ?-?){number}|-?{number} ?{mark}"
+        amounts = rf"(?:-?{mark}?|{mark} ?-?){number}|-?{number} ?{mark}|\({mark}?{number}\)"
+        forms = f"-?{number} ?%" if self.percent else amounts
         if not cells.str.contains(f"^(?:{forms})$").all() or (not self.decimal and cells.str.contains("[.,]").any()):
             return None
-        dropped = [*_SPACES, _OTHER_MARK[decimal], *filter(None, [self._currency])]
-        changes = dict.fromkeys(dropped, "") | {decimal: ".", "%": "e-2"}
+        dropped = [*_SPACES, ")", _OTHER_MARK[decimal], *filter(None, [self._currency])]
+        changes = dict.fromkeys(dropped, "") | {decimal: ".", "%": "e-2", "(": "-"}
         return cells.str.replace_many(changes, leftmost=True)
 
     def _find_decimal(self, bare: pl.Series, fits: dict[str, pl.Series], reject: Reject) -> str | None:
