@@ -95,3 +95,13 @@ def test_by_group(tmp_path):
         assert np.isnan(each.p).tolist() == [[True, False], [False, False]] and (each.se > 0).all()
         assert REASON in each.reasons[0] and each.reasons[1] is None
         assert (untested(each[1]), untested(each[2])) == (["D"], [])
+
+
+@pytest.mark.parametrize("is_confined", [False, True])
+def test_a_level_that_one_cluster_holds_among_many_levels(is_confined):
+    rng, rows = np.random.default_rng(3), 6000
+    data = pd.DataFrame({"f": np.arange(rows) % 200, "id": rng.integers(0, 12, rows), "y": rng.normal(size=rows)})
+    if is_confined:
+        data.loc[data.f == 77, "id"] = 5
+    fit = quietly(bh.ols, "y ~ C(f)", data, vcov=BY_ID)
+    assert untested(fit) == (["C(f)[77]"] if is_confined else [])

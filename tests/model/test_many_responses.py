@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support import quietly
 
 import betahat as bh
 
@@ -72,3 +73,23 @@ def test_each_response_has_its_own_shift_and_scale():
     assert_close(fits.coef[:, 1:] / scales[:, None], coef[:, 1:])
     np.testing.assert_allclose(fits.coef[:, 0] / scales, coef[:, 0] + shifts, rtol=1e-10)
     assert_close(fits.se / scales[:, None], se)
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC1", "HC3", "HC5"])
+def test_robust_errors_of_responses_with_gaps_of_their_own(kind, tmp_path):
+    rng, rows, names = np.random.default_rng(8), 60, [f"y{k}" for k in range(40)]
+    data = {"x": rng.normal(size=rows), "w": rng.uniform(1, 2, rows), "f": np.array(["a", "b"] * 28 + ["c"] * 4)}
+    data["x"][3] = np.nan
+    data |= {name: np.where(rng.random(rows) < 0.1, np.nan, rng.normal(size=rows)) for name in names}
+    data["y5"][56:] = np.nan, np.nan, np.nan, 1.0  # a leverage of 1
+    data["y6"][56:] = np.nan  # a level without rows
+    fits = quietly(bh.ols, f"{' + '.join(names)} ~ x + f", data, weights="w", vcov=kind)
+    fits.save(tmp_path / "fits.json")
+    loaded = bh.load(tmp_path / "fits.json")
+    for place, name in enumerate(names):
+        alone = quietly(bh.ols, f"{name} ~ x + f", data, weights="w", vcov=kind)
+        width = len(alone.se)
+        for errors in fits.se[place], loaded.se[place], quietly(fits.__getitem__, name).se:
+            np.testing.assert_allclose(errors[:width], alone.se, rtol=1e-12)
+        np.testing.assert_allclose(fits.p[place][:width], alone.p, rtol=1e-10)
+    assert quietly(fits.__getitem__, "y5").notes == quietly(bh.ols, "y5 ~ x + f", data, weights="w", vcov=kind).notes

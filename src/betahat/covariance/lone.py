@@ -11,10 +11,11 @@ import numpy as np
 
 from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.covariance.directions import Marked
-from betahat.covariance.reweighted import reweighted
+from betahat.covariance.reweighted import moments_suffice, moments_under, reweighted
 from betahat.covariance.scores import Scores
 from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
+from betahat.model.model import solve_coded
 from betahat.model.partition import ClassSums, Partition, key_columns
 from betahat.model.rows import Rows, reduce_rows
 from betahat.model.stack import Stack
@@ -29,6 +30,10 @@ _SUSPECT_SHARE = 0.2
 #: Suspects in a group are left out one by one: at once if they are few, and otherwise if halving has not cleared them.
 _FEW_SUSPECTS, _MOST_SUSPECTS = 8, 64
 _MOST_NUMBERS = 2**23
+#: From this many columns on, the search for lone parts costs more than a pass that may rule them out.
+_WIDE = 150
+#: How many times as large a variance may be in half of the clusters, for those to count as estimating it.
+_MOST_INFLATION = 1e4
 
 
 def lone_parts(stack: Stack, source: Source, names: Sequence[str], scores: Scores, squares: Floats) -> Marked:
@@ -74,6 +79,8 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: S
         np.linalg.cholesky(shares - limits[..., None] * np.eye(stack.dimensions))
         return _nothing(stack)
     except np.linalg.LinAlgError:
+        if stack.dimensions >= _WIDE and _each_half_suffices(stack, source, names, scores):
+            return _nothing(stack)
         suspects = _null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
     if not len(groups):
@@ -93,6 +100,23 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: S
     values, vectors = np.linalg.eigh(means - others[..., None] * np.eye(stack.dimensions))
     spreads = np.einsum("gij,gij->gj", vectors, mean_squares @ vectors) - values**2
     return _marked(suspects @ vectors * ((spreads < _NOTHING) & (values > -0.5))[:, None], groups)
+
+
+def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], scores: Scores) -> bool:
+    """Whether either half of the clusters estimates every coefficient, which a lone part would prevent in one."""
+    if len(scores.keys) < 2 or not moments_suffice(stack):
+        return False
+
+    def halves(rows: Rows[Stack]) -> Floats:
+        is_odd = scores.keys.codes(key_columns(rows, names)) % 2.0
+        return np.array([is_odd, 1 - is_odd])
+
+    whole = stack.solution
+    for moments in moments_under(stack, source, halves, names):
+        half = solve_coded(stack.coding, moments.unscaled())
+        if (half.kept != whole.kept).any() or (half.inverse_diagonal > _MOST_INFLATION * whole.inverse_diagonal).any():
+            return False
+    return True
 
 
 def _within_effects(stack: Stack, source: Source, names: Sequence[str], scores: Scores) -> Marked:

@@ -55,18 +55,11 @@ def reweighted(
     stack: Stack, source: Source, factors: Callable[[Rows[Stack]], Floats], extra: Sequence[str] = ()
 ) -> Floats:
     """The same for all the rows. The factors must be of moderate size, and not negative."""
-    if not _moments_suffice(stack):
+    if not moments_suffice(stack):
         sums: Floats = reduce_rows(
             stack, source, lambda rows: in_batch(rows, factors(rows)), add, extra, rows_of=quick_rows(stack)
         )
         return sums
-
-    # These are the model's moments under other weights, so no row needs whitening.
-    def weights(rows: Rows[Stack]) -> Floats:
-        return rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
-
-    def task(rows: Rows[Stack]) -> list[Moments]:
-        return [replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in weights(rows)]
 
     def whitened(moments: Moments) -> Floats:
         gram = stack.coding.system(moments.unscaled(), shifted=False).gram
@@ -75,14 +68,26 @@ def reweighted(
         half = stack.whitener @ gram if is_sparser else (gram @ stack.whitener.T).T
         return (half @ stack.whitener.T).hi
 
+    return np.array([list(map(whitened, moments_under(stack, source, factors, extra)))])
+
+
+def moments_under(
+    stack: Stack, source: Source, factors: Callable[[Rows[Stack]], Floats], extra: Sequence[str]
+) -> list[Moments]:
+    """The model's own moments, with its weights times each set of factors. No row needs whitening for these."""
+
+    def weights(rows: Rows[Stack]) -> Floats:
+        return rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
+
+    def task(rows: Rows[Stack]) -> list[Moments]:
+        return [replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in weights(rows)]
+
     if sparse := all_sparse_rows(stack, source, extra):
-        totals = list(map(sparse.moments_under, weights(sparse)))
-    else:
-        totals = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), extra, whitens=False)
-    return np.array([list(map(whitened, totals))])
+        return list(map(sparse.moments_under, weights(sparse)))
+    return reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), extra, whitens=False)
 
 
-def _moments_suffice(stack: Stack) -> bool:
+def moments_suffice(stack: Stack) -> bool:
     solution = stack.solution
     if not stack.is_single or stack.widening or stack.moments.scaling:
         return False

@@ -4,13 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from betahat.algebra.keyed import Keys
 from betahat.covariance.covariance import Classical, classical
-from betahat.covariance.covariances import Covariances
+from betahat.covariance.covariances import Covariances, Wordings
 from betahat.covariance.estimator import Estimator
 from betahat.covariance.singling import covariance_of, estimated, singled
 from betahat.design.design import Design, label
@@ -36,16 +38,33 @@ _NO_TEST = "one cluster fixes a coefficient alone, so it has no t, p or interval
 
 
 def fit_many(design: Design, source: Source, by: Sequence[str], spec: Estimator, aliased: str) -> "SlateFits":
-    slates, apart, source = fit_slates(design, source, by, classical=isinstance(spec, Classical))
+    is_classical = isinstance(spec, Classical)
+    slates, apart, source = fit_slates(design, source, by, may_stagger=is_classical or spec.is_rowwise)
     covariances: list[Covariances | None] = [None] * len(slates)
-    if not isinstance(spec, Classical):
+    of_apart: Sequence[Covariances] = ()
+    if not is_classical:
+        tried = together(partial(_estimated_together, spec), apart, source.threads)
+        apart, of_apart = [each[0] for each in tried], [each[1] for each in tried]
+        slates = [*slates, *(slate for each in tried for slate in each[2])]
         # Short data are a single batch, so threads also share out the slates, if those are small and independent.
         threads = source.threads if source.in_memory and not by and not design.formula.absorbed else 1
         covariances = together(lambda slate: estimated(slate.stack, source, spec), slates, threads)
-    fits = SlateFits(design, slates, spec, covariances, Origin.of(source, aliased, design), source, apart)
+    fits = SlateFits(design, slates, spec, covariances, Origin.of(source, aliased, design), source, apart, of_apart)
     if not by and fits.arrays.dependent[slates[0].places[0]]:
         fits.one(slates[0].places[0])  # for its warning about X
     return fits
+
+
+def _estimated_together(spec: Estimator, fits: Staggered) -> tuple[Staggered, Covariances, list[Slate]]:
+    """Those whose errors are plain, with those errors; and slates for the others, whose notes must name true rows."""
+    # A copy, so that the solutions are not kept.
+    stack = replace(fits.batch).stack
+    found = spec.estimate(stack, fits.rows())
+    errors = np.sqrt(found.variances(stack))[fits.groups, 0]
+    is_plain = np.isfinite(errors).all(1) & (found.wordings.of_group[fits.groups] == 0)
+    plain = fits.only(is_plain)
+    plain.arrays.se = errors[is_plain]
+    return plain, found, list(map(fits.slate, np.flatnonzero(~is_plain).tolist()))
 
 
 class SlateFits(ManyEstimates):
@@ -58,7 +77,9 @@ class SlateFits(ManyEstimates):
         origin: Origin,
         source: Source | None,
         apart: Sequence[Staggered] = (),
+        of_apart: Sequence[Covariances] = (),
     ) -> None:
+        self._of_apart = of_apart
         self._whole, self._covariances, self._apart = slates, covariances, apart
         self.spec, self.source = spec, source
         self.groups, self.responses = slates[0].groups, len(design.formula.responses)
@@ -74,9 +95,16 @@ class SlateFits(ManyEstimates):
     def slates(self) -> list[Slate]:
         return [*self._whole, *(each.slate(k) for each in self._apart for k in range(len(each.places)))]
 
-    @property
+    @lazy
     def covariances(self) -> list[Covariances | None]:
-        return self._covariances + [None] * sum(len(each.places) for each in self._apart)
+        if not self._of_apart:
+            return self._covariances + [None] * sum(len(each.places) for each in self._apart)
+        own = (
+            Covariances(found.meat[[group]], found.df[[group]], Wordings(found.wordings.distinct[:1], np.zeros(1, int)))
+            for each, found in zip(self._apart, self._of_apart, strict=True)
+            for group in each.groups.tolist()
+        )
+        return [*self._covariances, *own]
 
     def with_data(self, data: Any, y: Any, arrays: dict[str, Any]) -> "SlateFits":
         other = copy(self)
@@ -111,7 +139,7 @@ class SlateFits(ManyEstimates):
         for _ in ordered_map(record, range(len(self._whole)), 1 if self.groups else threads):
             pass
         for each in self._apart:
-            arrays.place(np.array(each.places), each.arrays)
+            arrays.place(np.array(each.places, np.int64), each.arrays)
             unfitted[each.places] = False
         for reason, marked in ("no usable rows", unfitted), (DWARFED, lost):
             if marked.any():

@@ -41,11 +41,11 @@ _GLANCE = 32
 
 
 def fit_slates(
-    design: Design, source: Source, by: Sequence[str], *, classical: bool
+    design: Design, source: Source, by: Sequence[str], *, may_stagger: bool
 ) -> tuple[list[Slate], list[Staggered], Source]:
     """A response that has no usable rows is in none. Also the rows, as later passes should read them.
 
-    Responses are `Staggered` only if the errors are to be `classical`, since other errors need a slate's pass.
+    `may_stagger` says whether the errors can be had for responses that are `Staggered`.
     """
     apart: list[Staggered] = []
     everything = (range(len(design.formula.responses)),)
@@ -53,7 +53,7 @@ def fit_slates(
         source.keep_for_replay()
         reuse_freed_memory()
     if not by and not design.formula.absorbed:
-        slates, apart = _of_plain_responses(design, source, classical)
+        slates, apart = _of_plain_responses(design, source, may_stagger)
     else:
         sets = everything if len(everything[0]) == 1 else _with_the_same_rows(design, source)
         parts = _divided(design, sets, max(_NARROW, min(len(design.products), _WIDE)))

@@ -1,7 +1,9 @@
 """Responses that each lack rows of their own. They are fitted as groups are: each is a group, with a copy of X."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from betahat.model.group_moments import Groups, along_groups, with_groups
 from betahat.model.slate import Slate
 from betahat.model.summing import total_squares
 from betahat.sources.base import Batch, Numbers, Source
-from betahat.sources.selection import collect
+from betahat.sources.selection import HeldSource, collect, taken
 from betahat.support.arrays import Array, Integers, Mask
 from betahat.support.threads import ordered_map
 
@@ -28,6 +30,8 @@ _COPIED = 2**19
 _HELD = 2**24
 #: A response whose squares are this many times its variation needs a shift of its own.
 _FAR = 1e8
+#: The column that numbers the copies. No formula can name it.
+_COPY = "\0copy"
 _WHOLE_FLOATS = 2.0**53
 
 
@@ -43,6 +47,12 @@ class Staggered:
     arrays: FitArrays
     #: How many rows each group's response lacks.
     gaps: Integers
+    #: Makes the rows of `batch`, for a later pass.
+    rows: Callable[[], Source]
+
+    def only(self, kept: Mask) -> "Staggered":
+        places = list(compress(self.places, kept))
+        return replace(self, places=places, groups=self.groups[kept], arrays=_of_some(self.arrays, kept))
 
     @property
     def dropped(self) -> dict[str, int]:
@@ -92,15 +102,14 @@ def staggered(design: Design, source: Source, places: Sequence[int], rows: int) 
         counts = np.column_stack([np.full(len(some), rows), np.einsum("ij,kj->ik", present * 1.0, tallies)])
         dropped: Any = {reason: (present & marked).sum(1) for reason, marked in reasons.items()}
         moments = replace(_repeated(chunk, own, present).moments(), levels=chunk.levels)
-        slate = Slate((0,), one, moments, groups=Groups((), Keys((np.arange(len(some)),)), counts, dropped))
+        slate = Slate((0,), one, moments, groups=Groups((_COPY,), Keys((np.arange(len(some)),)), counts, dropped))
         arrays, doubtful, near = slate.first_pass(1)
         ordinary = ~(doubtful | near | arrays.dependent | dwarfed(moments.tables[0, 0].hi) | np.isinf(own).any(1))
         # The responses share a shift, which may not suit all of them.
         ordinary &= moments.tables[0, 0].hi[:, -1, -1] < _FAR * total_squares(moments, True).hi
         groups = np.flatnonzero(ordinary & (arrays.sigma > 0) & (not moments.scaling))
-        kept = FitArrays(*(getattr(arrays, name)[groups] for name in ("coef", "se", "nobs", "rank", "sigma", "r2")))
-        kept.identified = np.ones(kept.coef.shape, bool)
-        return Staggered(design, np.array(some)[groups].tolist(), groups, slate, kept, rows - present.sum(1))
+        gaps, copies = rows - present.sum(1), partial(_repeated_rows, one, batch, values, some)
+        return Staggered(design, np.array(some)[groups].tolist(), groups, slate, _of_some(arrays, groups), gaps, copies)
 
     width = one.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
     step = max(_COPIED // max(rows * side, width * width), 1)
@@ -109,6 +118,22 @@ def staggered(design: Design, source: Source, places: Sequence[int], rows: int) 
     places = [place for place in places if place != fullest]
     parts = (places[start : start + step] for start in range(0, len(places), step))
     return [each for each in ordered_map(fitted, parts, source.threads) if each.places] if chunk.keep.any() else []
+
+
+def _of_some(arrays: FitArrays, fits: Array) -> FitArrays:
+    some = FitArrays(*(getattr(arrays, name)[fits] for name in ("coef", "se", "nobs", "rank", "sigma", "r2")))
+    some.identified = np.ones(some.coef.shape, bool)
+    return some
+
+
+def _repeated_rows(one: Design, batch: Batch, values: Array, places: Sequence[int]) -> Source:
+    """The rows that `_repeated` stands for."""
+    copies, rows = np.divmod(np.arange(len(places) * batch.length), batch.length)
+    columns = {name: taken(batch[name], rows) for name in one.names}
+    columns |= {one.plain_responses[0]: Numbers(values.T[list(places)].ravel()), _COPY: Numbers(copies)}
+    source = HeldSource(columns, len(rows))
+    source.threads = 1
+    return source
 
 
 def _values(batch: Batch, responses: tuple[str, ...]) -> Array | None:
