@@ -324,3 +324,28 @@ def test_a_space_that_does_not_break_makes_no_level_of_its_own(tmp_path):
     path = saved(tmp_path, "g,y\nNew York,1\nNew\u00a0York,3\nRome,5\n")
     fit = bh.ols("y ~ 0 + g", path)
     assert dict(zip(fit.names, fit.coef, strict=True)) == {"g[New York]": 2, "g[Rome]": 5}
+
+
+@pytest.mark.parametrize(
+    ("form", "value", "labels"),
+    [
+        ("{:04}", lambda k: k, "x"),
+        ("{}.0", lambda k: k, "x"),
+        (" shop {}", lambda k: f"shop {k}", ""),
+        ("id{}", lambda k: f"id{k}", "x"),
+    ],
+)
+def test_repeated_cells_are_looked_up_from_block_to_block(tmp_path, monkeypatch, form, value, labels):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 100_000)
+    # Some recur throughout, some come in order, and the last are all different.
+    numbers = [*(row % 50 if row % 2 else row // 100 for row in range(50_000)), *range(1000, 9999)]
+    cells = ["" if k == 7 else form.format(k) for k in numbers]
+    path = saved(tmp_path, "x,y\n" + "".join(f"{cell},{row % 3}\n" for row, cell in enumerate(cells)))
+    assert table(path, labels=labels)["x"] == [None if k == 7 else value(k) for k in numbers]
+
+
+@pytest.mark.parametrize(("usual", "odd"), [("2024-01-15", "2024-13-45"), ("true", "maybe")])
+def test_a_fault_among_repeated_cells_has_its_line(tmp_path, usual, odd):
+    path = saved(tmp_path, "x,y\n" + f"{usual},1\n" * 20_000 + f"{odd},2\n" + f"{usual},3\n" * 9)
+    with pytest.raises(DataError, match=f"line 20002, column 'x': '{odd}'"):
+        table(path)

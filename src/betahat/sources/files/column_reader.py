@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Set
+from contextlib import suppress
 from functools import partial
 from typing import Literal, NoReturn
 
@@ -16,6 +17,7 @@ from betahat.sources.files.header import MISSING_MARKS
 from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS, Numerals, Reject, look_numeric, starts_with_currency
 from betahat.sources.files.options import File, setting
 from betahat.sources.files.totals import is_total_label, look_like_totals
+from betahat.sources.files.vocabulary import Vocabulary
 from betahat.sources.habits import Habits
 from betahat.support.arrays import Mask
 from betahat.support.errors import DataError, quoted
@@ -42,6 +44,14 @@ class CellError(DataError):
     """Names the first of some cells that are at fault in one way."""
 
     rows: Mask
+
+
+class _UnplacedError(Exception):
+    """A fault among distinct cells."""
+
+
+def _reject_unplaced(_chosen: pl.Series, _complaint: str) -> NoReturn:
+    raise _UnplacedError
 
 
 def _only(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
@@ -72,8 +82,7 @@ class ColumnReader:
         self._dates_as_labels: Dates | None = None
         self._levels_like_missing: set[str] = set()
         self._level_like_total: str | None = None
-        #: The levels of a block that needed no change, and so need no second look.
-        self._clean_levels: pl.Enum | None = None
+        self._vocabulary = Vocabulary()
 
     @property
     def field(self) -> Field | None:
@@ -116,7 +125,7 @@ class ColumnReader:
             self._missing_mark = min(marks, default=None)
             return
         if not _only(_INTEGER, cells):
-            if not (decimal := self._plain_decimal(cells)):
+            if not (decimal := self._plain_decimal(cells, is_bare)):
                 return
             self._integers, self._numerals.decimal = False, decimal
         self.content, self._plain, self._missing_mark = "number", is_plain, min(marks, default=None)
@@ -132,9 +141,9 @@ class ColumnReader:
             return False
         return cell not in self._na and not is_total_label(cell) and not starts_with_currency(cell)
 
-    def _plain_decimal(self, cells: Set[str]) -> str | None:
+    def _plain_decimal(self, cells: Set[str], are_floats: bool) -> str | None:
         for mark, pattern in (".", _FLOAT), (",", _COMMA_FLOAT):
-            if self._numerals.decimal in (None, mark) and _only(pattern, cells):
+            if self._numerals.decimal in (None, mark) and ((are_floats and mark == ".") or _only(pattern, cells)):
                 pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
                 if self._numerals.decimal or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)):
                     return mark
@@ -177,6 +186,8 @@ class ColumnReader:
         if cells.dtype != pl.String:
             self.content = self.content or ("number" if cells.count() else None)
             return
+        # Only the kind of a measured column depends on how often its cells occur.
+        cells = cells.unique(maintain_order=True) if self._category else cells
         if self.content is None and (words := self._plain_words(cells.unique())):
             self.content, self._plain, self._distinct_words = "label", False, len(words)
             return
@@ -275,12 +286,20 @@ class ColumnReader:
 
     def read(self, cells: pl.Series, lines: Lines) -> pl.Series:
         cells = self._unspelt(cells)
-        reject = partial(self._reject, cells, lines)
         if cells.dtype != pl.String:
             if self._category and cells.count():
                 least: int = cells.min()  # type: ignore[assignment]
                 self._note_width(len(str(least if least >= 0 else cells.abs().min())))
             return self._without_na_numbers(cells, cells)
+        if self._category or self.content != "number":
+            # A fault is then found again among all the cells, which have places.
+            with suppress(_UnplacedError):
+                read = partial(self._read_text, reject=_reject_unplaced)
+                if (values := self._vocabulary.values_of(cells, read)) is not None:
+                    return values
+        return self._read_text(cells, partial(self._reject, cells, lines))
+
+    def _read_text(self, cells: pl.Series, reject: Reject) -> pl.Series:
         if self.content == "label":
             return self._labels(cells, reject)
         if self.content == "time":
@@ -294,13 +313,9 @@ class ColumnReader:
         return self._numbers(cells, reject)
 
     def _truths(self, cells: pl.Series, reject: Reject) -> pl.Series:
-        written = cells.unique().drop_nulls()
-        codes = cells.cast(pl.Enum(written)).to_physical()
-        present = self._present(written)
+        present = self._present(cells)
         truths = present.str.to_lowercase().replace_strict(_TRUTHS, default=None, return_dtype=pl.Boolean)
-        if truths.null_count() > present.null_count():
-            self._all_read(present.gather(codes), truths.gather(codes), "true or false", reject)
-        return truths.gather(codes)
+        return self._all_read(present, truths, "true or false", reject)
 
     def _date_noun(self) -> str:
         return f"a date in {self.dates.order} order" if self.dates.order else "a date"
@@ -373,19 +388,13 @@ class ColumnReader:
 
     def _labels(self, cells: pl.Series, reject: Reject) -> pl.Series:
         """As an Enum, whose order means nothing."""
-        if self._clean_levels is not None:
-            coded = cells.cast(self._clean_levels, strict=False)
-            if coded.null_count() == cells.null_count():
-                return coded
         written = cells.unique().drop_nulls()
         if words_alone := self._plain_words(written):
             if self._two_letter_codes is None:
                 self._two_letter_codes = 2 * sum(map(bool, map(_TWO_LETTERS.match, words_alone))) > len(words_alone)
         elif not (levels := self._cleaned(cells, written, reject)).equals(written):
             return cells.replace_strict(written, levels, default=None).cast(pl.Enum(levels.drop_nulls().unique()))
-        known = pl.Enum(written)
-        self._clean_levels = known if len(written) <= _FEW_LEVELS else None
-        return cells.cast(known)
+        return cells.cast(pl.Enum(written))
 
     def _cleaned(self, cells: pl.Series, written: pl.Series, reject: Reject) -> pl.Series:
         """The level for each distinct cell, or null."""

@@ -97,7 +97,7 @@ class Dates:
             self.note = f"was read as {_ORDER_WORDS[self.order]}"
 
     def _as_iso(self, cells: pl.Series, form: str) -> pl.Series | None:
-        times = cells.str.to_datetime(form, time_unit=self._unit, strict=False)
+        times = cells.str.to_datetime(form, time_unit=self._unit, strict=False, cache=False)
         if times.null_count() > cells.null_count() or (cells.str.slice(4, 1) != "-").any():
             return None
         return times
@@ -109,7 +109,7 @@ class Dates:
         for (day, day_pattern), (clock, clock_pattern) in product(days, _CLOCKS.items()):
             shape = f"^{day_pattern}{clock_pattern}$"
             if re.match(shape, first) and cells.str.contains(shape).all():
-                times = cells.str.to_datetime(day + clock, time_unit=self._unit, strict=False)
+                times = cells.str.to_datetime(day + clock, time_unit=self._unit, strict=False, cache=False)
                 return times.dt.replace_time_zone(None) if times.null_count() == cells.null_count() else None
         return None
 

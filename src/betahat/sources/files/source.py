@@ -114,23 +114,23 @@ class FileSource(StreamSource):
 
     def _parts(self, names: Sequence[str], rows: int) -> Iterator[tuple[FileTable, Iterator[Piece]]]:
         """Each file that is opened, and its pieces. Small files that follow it may come with them."""
-        count, done = len(self._inputs), 0
+        count, done, alone_until = len(self._inputs), 0, 0
 
-        def pieces(table: FileTable, run_end: int) -> Iterator[Piece]:
-            nonlocal done
+        def pieces(table: FileTable) -> Iterator[Piece]:
+            nonlocal done, alone_until
             for piece in table.pieces(names, rows):
                 yield replace(piece, share=None if piece.share is None else (done + piece.share) / count)
             done += 1
-            if run_end - done >= _FEWEST_JOINED and (together := table.joined(self._inputs[done:run_end], names)):
-                done = run_end
-                yield replace(together.piece, share=done / count)
+            while done >= alone_until and (end := _end_of_run(self._stamps, done)) - done >= _FEWEST_JOINED:
+                if together := table.joined(self._inputs[done:end], names):
+                    done = end
+                    yield replace(together.piece, share=done / count)
+                else:
+                    alone_until = end + 1
 
-        for run_end in _ends_of_runs(self._stamps, count):
+        while done < count:
             table = self._table(done, names)
-            yield table, pieces(table, run_end)
-            while done < run_end:
-                table = self._table(done, names)
-                yield table, pieces(table, done)
+            yield table, pieces(table)
 
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
         unknown = [name for name in names if name not in self._fields]
@@ -238,15 +238,12 @@ class FileSource(StreamSource):
         return [*notes[:_MOST_NOTES], f"There are {len(notes) - _MOST_NOTES:,} more such notes on the files."]
 
 
-def _ends_of_runs(stamps: Stamps | None, count: int) -> Iterator[int]:
-    """A run is one file, and the small files after it that fit in a block."""
-    size = 0
-    for number in range(1, count):
-        size += stamps.files[number].size if stamps else 0
-        if not stamps or size > blocks.BLOCK_BYTES:
-            size = 0
-            yield number
-    yield count
+def _end_of_run(stamps: Stamps | None, first: int) -> int:
+    """A run is the files from this one on that fit in a block together."""
+    end, room = first, blocks.BLOCK_BYTES
+    while stamps and end < len(stamps.files) and (room := room - stamps.files[end].size) >= 0:
+        end += 1
+    return end
 
 
 def _resume(table: FileTable, earlier: Mapping[str, Field]) -> None:
