@@ -65,13 +65,14 @@ def test_leverage_of_one_is_seen():
     assert np.flatnonzero(np.isnan(fit.se)).tolist() == [6]
 
 
-def test_wide_clustered_errors_beside_a_factor():
+@pytest.mark.parametrize("origin", [5, 2**30])
+def test_wide_clustered_errors_beside_a_factor(origin):
     rng = np.random.default_rng(1)
-    numbers, level, firm = rng.normal(size=(ROWS, 90)) + 5, rng.integers(0, 3, ROWS), rng.integers(0, 2500, ROWS)
-    y = numbers[:, 0] + level + rng.normal(size=ROWS)
+    numbers, level, firm = rng.normal(size=(ROWS, 90)) + origin, rng.integers(0, 3, ROWS), rng.integers(0, 2500, ROWS)
+    y = numbers[:, 0] - origin + level + rng.normal(size=ROWS)
     names = [f"x{k}" for k in range(90)]
     data = {"y": y, "f": np.array(list("abc"))[level], "firm": firm, **dict(zip(names, numbers.T, strict=True))}
-    X = np.column_stack([np.ones(ROWS), numbers - 5, level == 1, level == 2])
+    X = np.column_stack([np.ones(ROWS), numbers - origin, level == 1, level == 2])
     Q, R = np.linalg.qr(X)
     scores = np.zeros((2500, X.shape[1]))
     np.add.at(scores, firm, (np.linalg.solve(R, Q.T) * (y - Q @ (Q.T @ y))).T)
@@ -90,3 +91,14 @@ def test_long_groups_keep_their_digits(is_sorted):
     fits = bh.ols_by(X=X, y=Y[:, 0], by=group, weights=w, vcov="HC0")
     expected = [textbook(X[group == g], Y[group == g, 0], w[group == g], "HC0") for g in range(5)]
     np.testing.assert_allclose(fits.se[:, 1:], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("terms", ["f + {}", "0 + {} + f", "{} + f * x0"])
+def test_errors_beside_a_factor_are_those_of_its_dummies(terms):
+    X, Y, w = drawn(3, 1)
+    level = np.arange(ROWS) % 7
+    data = {"y": Y[:, 0], "w": w, "f": np.array(list("abcdefg"))[level]} | {f"x{k}": X[:, k] for k in range(WIDTH)}
+    fit = bh.ols("y ~ " + terms.format(" + ".join(list(data)[3:])), data, weights="w", vcov="HC3")
+    dummies = level[:, None] == np.arange(1, 7)
+    expected = textbook(np.hstack([X, dummies, *([dummies * X[:, :1]] if "*" in terms else [])]), Y[:, 0], w, "HC3")
+    np.testing.assert_allclose([fit[f"x{k}"].se for k in range(WIDTH)], expected[:WIDTH], rtol=1e-12)

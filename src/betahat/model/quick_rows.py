@@ -3,7 +3,7 @@
 Columns are centred first, since it is mostly their means that cancel.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -23,18 +23,20 @@ from betahat.support.lazy import lazy
 _MOST_CANCELLATION = 30
 #: With fewer rows or columns, double-double is as quick.
 _MANY_ROWS, _MANY_COLUMNS = 5000, 15
-#: Double-double looks a factor's levels up, which is quicker than multiplying its dummies unless those are few.
-_NUMERIC_SHARE = 0.7
 
 
 @dataclass(frozen=True)
 class _Plan:
-    #: Of the model's columns and then the responses; 0 for the constant, and for all if there is none.
+    #: Of the model's columns and then the responses, those that are multiplied: all, or those of no factor.
+    columns: Sequence[int]
+    #: Of those; 0 for the constant, and for all if there is none.
     means: Floats
     #: Combinations of X's centred columns: the coordinates, and what turns each centred response into its residual.
     whitener: Floats
-    #: None if too much would cancel.
+    #: None if too much would cancel, or there are factors.
     negated_fit: Floats | None
+    #: What the factors add to the coordinates. Double-double looks that up, sooner than dummies are multiplied.
+    of_factors: Doubles | None = None
 
 
 def quick_rows(stack: Stack) -> Callable[[Stack, Batch], Rows[Stack]]:
@@ -45,8 +47,10 @@ def quick_rows(stack: Stack) -> Callable[[Stack, Batch], Rows[Stack]]:
 
 def _plan(stack: Stack) -> _Plan | None:
     moments, width = stack.moments, stack.coding.width
-    numeric = width - sum(len(coded.numeric) for coded in stack.coding.terms if stack.design.factors_of(coded.term))
-    is_large = moments.tally.used >= _MANY_ROWS and numeric >= max(_MANY_COLUMNS, _NUMERIC_SHARE * width)
+    plain = [
+        k for coded in stack.coding.terms if not stack.design.factors_of(coded.term) for k in range(width)[coded.span]
+    ]
+    is_large = moments.tally.used >= _MANY_ROWS and len(plain) >= _MANY_COLUMNS
     if not is_large or stack.groups or stack.absorber or moments.scaling:
         return None
     gram = stack.coding.system(stack.moments, shifted=False).gram
@@ -62,11 +66,25 @@ def _plan(stack: Stack) -> _Plan | None:
         terms = np.square(moved) @ squares[:width] + own_squares
         return moved if (terms < _MOST_CANCELLATION**2 * result_squares).all() else None
 
-    whitener = on_centred(stack.whitener[:, :width], 0.0, 0.0, 1.0)
-    if whitener is None:
+    if len(plain) < width:
+        return _beside_factors(stack.whitener, plain, means, squares)
+    if (whitener := on_centred(stack.whitener[:, :width], 0.0, 0.0, 1.0)) is None:
         return None
-    negated_fit = stack.solution.rows[width:, :width]
-    return _Plan(means, whitener, on_centred(negated_fit, means[width:], squares[width:], stack.residual_squares[0]))
+    negated_fit = on_centred(
+        stack.solution.rows[width:, :width], means[width:], squares[width:], stack.residual_squares[0]
+    )
+    return _Plan(range(len(means)), means, whitener, negated_fit)
+
+
+def _beside_factors(whitener: Doubles, plain: Sequence[int], means: Floats, squares: Floats) -> _Plan | None:
+    """The constant goes with the factors, and takes up the means."""
+    numeric = [k for k in plain if k or not means.any()]
+    of_numbers = whitener[:, numeric]
+    if not (np.square(of_numbers.hi) @ squares[numeric] < _MOST_CANCELLATION**2).all():
+        return None
+    of_factors = whitener * ~np.isin(np.arange(whitener.shape[1]), numeric)
+    of_factors[:, 0] = of_factors[:, 0] + (of_numbers * means[numeric]).sum(1)
+    return _Plan(numeric, means[numeric], of_numbers.hi, None, of_factors)
 
 
 class _QuickRows(Rows[Stack]):
@@ -79,7 +97,7 @@ class _QuickRows(Rows[Stack]):
         """columns and responses × rows; NaN if dropped."""
         means, keep = self._plan.means, self.chunk.keep
         centred = np.empty((len(means), len(keep)))
-        columns = self.model.coding.columns(self.chunk, self.model.moments.scaling, range(len(means)))
+        columns = self.model.coding.columns(self.chunk, self.model.moments.scaling, self._plan.columns)
         with np.errstate(invalid="ignore", over="ignore"):
             for row, column, mean in zip(centred, columns, means.tolist(), strict=True):
                 high, low = column.halves()
@@ -93,7 +111,11 @@ class _QuickRows(Rows[Stack]):
 
     @lazy
     def whitened(self) -> Floats:
-        return mixed(self._plan.whitener, self._centred[: self.model.coding.width])
+        plan = self._plan
+        whitened = mixed(plan.whitener, self._centred[: plan.whitener.shape[1]])
+        if plan.of_factors is not None:
+            whitened += self.combine(plan.of_factors)
+        return whitened
 
     @lazy
     def _residuals(self) -> Floats:
