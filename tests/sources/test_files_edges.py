@@ -109,3 +109,9 @@ def test_flagged_numbers():
     with pytest.raises(DataError, match="line 3, column 'a': '53 b' is not a number") as error:
         bh.ols("b ~ a", FAULTS / "flagged_numbers.tsv")
     assert "na=" not in str(error.value)
+
+
+def test_a_sheet_of_a_text_file_is_refused(tmp_path):
+    (tmp_path / "data.csv").write_text("x,y\n1,2\n2,3\n3,5\n")
+    with pytest.raises(bh.UsageError, match=r"has no effect on data\.csv, which is not a workbook"):
+        bh.ols("y ~ x", bh.File(tmp_path / "data.csv", sheet=2))

@@ -8,6 +8,7 @@ from betahat.sources.files.columnar import TypedTable
 from betahat.sources.files.delimited import Delimited
 from betahat.sources.files.grid import GridCells
 from betahat.sources.files.inputs import Input
+from betahat.sources.files.options import refuse_given
 from betahat.sources.files.tables import FileRequest, FileTable
 from betahat.sources.files.text import TextFile, not_a_table
 
@@ -23,6 +24,7 @@ _SIGNATURES = {
     rb'(?:\xef\xbb\xbf)?\s*\[\s*(?:\{\s*["}]|\]\s*$)': "json",
     rb'(?:\xef\xbb\xbf)?\s*\{\s*"': "jsonl",
 }
+_WORKBOOKS = ("xlsx", "xls", "ods")
 #: Files of data that are not read, and that chardet cannot name.
 _OTHER_KINDS = {
     rb"RD[AX][23]\n|X\n\x00\x00\x00": "an R data file",
@@ -48,7 +50,9 @@ def open_table(source: Input, request: FileRequest) -> FileTable:
 
         return LabelledTable(source, format, request)
     cells: GridCells
-    if format in ("xlsx", "xls", "ods"):
+    if format not in _WORKBOOKS:
+        refuse_given(request.file, ["sheet"], source.name, "which is not a workbook")
+    if format in _WORKBOOKS:
         from betahat.sources.files.sheets import Sheet
 
         cells = Sheet(source, request.file, request.wanted)
