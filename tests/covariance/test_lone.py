@@ -98,10 +98,11 @@ def test_by_group(tmp_path):
 
 
 @pytest.mark.parametrize("is_confined", [False, True])
-def test_a_level_that_one_cluster_holds_among_many_levels(is_confined):
+@pytest.mark.parametrize("levels", [20, 200])
+def test_a_level_that_one_cluster_holds_among_many_levels(is_confined, levels):
     rng, rows = np.random.default_rng(3), 6000
-    data = pd.DataFrame({"f": np.arange(rows) % 200, "id": rng.integers(0, 12, rows), "y": rng.normal(size=rows)})
+    data = pd.DataFrame({"f": np.arange(rows) % levels, "id": rng.integers(0, 12, rows), "y": rng.normal(size=rows)})
     if is_confined:
-        data.loc[data.f == 77, "id"] = 5
+        data.loc[data.f == 17, "id"] = 5
     fit = quietly(bh.ols, "y ~ C(f)", data, vcov=BY_ID)
-    assert untested(fit) == (["C(f)[77]"] if is_confined else [])
+    assert untested(fit) == (["C(f)[17]"] if is_confined else [])

@@ -11,7 +11,7 @@ import numpy as np
 
 from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.covariance.directions import Marked
-from betahat.covariance.reweighted import moments_suffice, moments_under, reweighted
+from betahat.covariance.reweighted import moments_of_sample, moments_suffice, moments_under, reweighted
 from betahat.covariance.scores import Scores
 from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
@@ -30,8 +30,9 @@ _SUSPECT_SHARE = 0.2
 #: Suspects in a group are left out one by one: at once if they are few, and otherwise if halving has not cleared them.
 _FEW_SUSPECTS, _MOST_SUSPECTS = 8, 64
 _MOST_NUMBERS = 2**23
-#: From this many columns on, the search for lone parts costs more than a pass that may rule them out.
+#: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
+_ROWS_A_COLUMN, _LEAST_STEP = 40, 4
 #: How many times as large a variance may be in half of the clusters, for those to count as estimating it.
 _MOST_INFLATION = 1e4
 
@@ -79,7 +80,7 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: S
         np.linalg.cholesky(shares - limits[..., None] * np.eye(stack.dimensions))
         return _nothing(stack)
     except np.linalg.LinAlgError:
-        if stack.dimensions >= _WIDE and _each_half_suffices(stack, source, names, scores):
+        if _each_half_suffices(stack, source, names, scores):
             return _nothing(stack)
         suspects = _null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
@@ -111,10 +112,20 @@ def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], scor
         is_odd = scores.keys.codes(key_columns(rows, names)) % 2.0
         return np.array([is_odd, 1 - is_odd])
 
+    # A narrow model needs only some of the rows to show that. A wide one has rare levels, and much to gain.
+    step = 1 if stack.dimensions >= _WIDE else stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
+    if stack.dimensions >= _WIDE:
+        both = moments_under(stack, source, halves, names)
+    elif step >= _LEAST_STEP:
+        both = moments_of_sample(stack, source, halves, names, step)
+    else:
+        return False
     whole = stack.solution
-    for moments in moments_under(stack, source, halves, names):
-        half = solve_coded(stack.coding, moments.unscaled())
-        if (half.kept != whole.kept).any() or (half.inverse_diagonal > _MOST_INFLATION * whole.inverse_diagonal).any():
+    for moments in both:
+        if not moments.tally.used:
+            return False
+        half, limits = solve_coded(stack.coding, moments.unscaled()), _MOST_INFLATION * step * whole.inverse_diagonal
+        if (half.kept != whole.kept).any() or (half.inverse_diagonal > limits).any():
             return False
     return True
 

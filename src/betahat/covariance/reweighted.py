@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from operator import add
 
 import numpy as np
@@ -13,7 +13,8 @@ from betahat.model.quick_rows import quick_rows
 from betahat.model.rows import Rows, reduce_rows
 from betahat.model.sparse_rows import all_sparse_rows
 from betahat.model.stack import Stack
-from betahat.sources.base import Source
+from betahat.sources.base import Batch, Source
+from betahat.sources.selection import subset
 from betahat.support.arrays import Floats, Integers, frozen
 
 #: Whitening moments squares the condition number; up to this one, double-doubles leave 15 digits.
@@ -75,16 +76,35 @@ def moments_under(
     stack: Stack, source: Source, factors: Callable[[Rows[Stack]], Floats], extra: Sequence[str]
 ) -> list[Moments]:
     """The model's own moments, with its weights times each set of factors. No row needs whitening for these."""
-
-    def weights(rows: Rows[Stack]) -> Floats:
-        return rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
-
-    def task(rows: Rows[Stack]) -> list[Moments]:
-        return [replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in weights(rows)]
-
     if sparse := all_sparse_rows(stack, source, extra):
-        return list(map(sparse.moments_under, weights(sparse)))
-    return reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), extra, whitens=False)
+        return list(map(sparse.moments_under, _weights(factors, sparse)))
+    return reduce_rows(stack, source, partial(_moments, factors), _added, extra, whitens=False)
+
+
+def moments_of_sample(
+    stack: Stack, source: Source, factors: Callable[[Rows[Stack]], Floats], extra: Sequence[str], step: int
+) -> list[Moments]:
+    """The same for one row in so many."""
+
+    def task(batch: Batch) -> list[Moments]:
+        return _moments(factors, Rows(stack, subset(batch, np.arange(0, batch.length, step))))
+
+    names = list(dict.fromkeys([*stack.design.names, *extra]))
+    return source.reduce(names, task, _added, stack.design.batch_rows)
+
+
+def _weights(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> Floats:
+    return rows.counted(factors(rows) if rows.weights is None else factors(rows) * rows.weights)
+
+
+def _moments(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> list[Moments]:
+    return [
+        replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in _weights(factors, rows)
+    ]
+
+
+def _added(first: list[Moments], second: list[Moments]) -> list[Moments]:
+    return list(map(add, first, second))
 
 
 def moments_suffice(stack: Stack) -> bool:

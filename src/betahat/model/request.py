@@ -150,6 +150,9 @@ def _with_lags(formula: Formula, roles: Roles, base: Source, by: Sequence[str]) 
 
     names, shifts, _ = _plan(formula, roles)
     series = roles.order.series or tuple(name for name in by if name != roles.order.time)
+    # All at once, so that a file's first block is decoded only once.
+    base.require(own := list(dict.fromkeys([*unlagged(names, shifts), *series])))
+    base.schema(own)
     source = LaggedSource(base, shifts, roles.order._replace(series=series))
     source.require(names)
     kinds = source.kinds(names)
