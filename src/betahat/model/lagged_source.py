@@ -19,6 +19,7 @@ from betahat.sources.levels import concatenated
 from betahat.sources.selection import joined_column, taken
 from betahat.sources.wrapper import Wrapper
 from betahat.support.arrays import Array, Mask
+from betahat.support.memory import reuse_freed_memory
 
 
 class _Survey(NamedTuple):
@@ -37,6 +38,7 @@ class LaggedSource(Wrapper):
         base.require(self._held)
         base.schema(self._held)
         base.keep_for_replay()
+        reuse_freed_memory()
         self.names = [*(name for name in base.names if name not in self._shifts), *self._shifts]
         self._survey: _Survey | None = None
         self._note = "There is no time=, so lags go by the order of the rows."

@@ -11,7 +11,7 @@ from betahat.design.sparse_pass import sparse_moments
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Source
 from betahat.support.errors import DataError, NothingToFitError, counted, listing, quoted
-from betahat.support.memory import memory_bytes, reuse_freed_memory
+from betahat.support.memory import memory_bytes
 from betahat.support.threads import available_threads
 
 #: With no more numeric columns than this, neither their zeros nor their cross-products' memory matter.
@@ -32,8 +32,6 @@ def accumulate(design: Design, source: Source) -> Moments:
         if found := sparse_moments(design, source):
             return found
         source = _within_memory(source, len(design.products))
-    if (source.length or 0) > design.batch_rows:
-        reuse_freed_memory()
     task, merge = partial(batch_moments, design), partial(merged, design)
     moments: Moments = source.reduce(design.names, task, merge, design.batch_rows)
     return moments
