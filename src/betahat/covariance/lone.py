@@ -113,10 +113,9 @@ def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], scor
         return np.array([is_odd, 1 - is_odd])
 
     # A narrow model needs only some of the rows to show that. A wide one has rare levels, and much to gain.
-    step = 1 if stack.dimensions >= _WIDE else stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
     if stack.dimensions >= _WIDE:
-        both = moments_under(stack, source, halves, names)
-    elif step >= _LEAST_STEP:
+        step, both = 1, moments_under(stack, source, halves, names)
+    elif (step := stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)) >= _LEAST_STEP:
         both = moments_of_sample(stack, source, halves, names, step)
     else:
         return False

@@ -10,7 +10,7 @@ import numpy as np
 from betahat.algebra.chunk import feed
 from betahat.algebra.moments import Moments
 from betahat.model.quick_rows import quick_rows
-from betahat.model.rows import Rows, reduce_rows
+from betahat.model.rows import Rows, names_to_read, reduce_rows
 from betahat.model.sparse_rows import all_sparse_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Source
@@ -89,8 +89,7 @@ def moments_of_sample(
     def task(batch: Batch) -> list[Moments]:
         return _moments(factors, Rows(stack, subset(batch, np.arange(0, batch.length, step))))
 
-    names = list(dict.fromkeys([*stack.design.names, *extra]))
-    return source.reduce(names, task, _added, stack.design.batch_rows)
+    return source.reduce(names_to_read(stack, extra), task, _added, stack.design.batch_rows)
 
 
 def _weights(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> Floats:

@@ -268,7 +268,7 @@ def scan_rows(
     """The task's result for each batch of the fitted data, in row order. `extra` names further columns to read."""
     total = None
     for result, checksum in source.scan(
-        _names(model, extra), _checked(partial(rows_of, model), task), rows_per_batch(model)
+        names_to_read(model, extra), _checked(partial(rows_of, model), task), rows_per_batch(model)
     ):
         total = checksum if total is None else total + checksum
         if total.rows > model.moments.tally.rows:
@@ -297,7 +297,7 @@ def reduce_rows(
         return merge(a[0], b[0]), a[1] + b[1]
 
     rows = rows_per_batch(model, whitens=whitens)
-    result, checksum = source.reduce(_names(model, extra), _checked(partial(rows_of, model), task), both, rows)
+    result, checksum = source.reduce(names_to_read(model, extra), _checked(partial(rows_of, model), task), both, rows)
     verify(model, checksum)
     return result
 
@@ -307,7 +307,7 @@ def per_row(model: Solved, source: Source, task: Callable[[Rows[Solved]], Floats
     return joined(scan_rows(model, source, task), model.moments.tally.rows)
 
 
-def _names(model: Stack, extra: Sequence[str]) -> list[str]:
+def names_to_read(model: Stack, extra: Sequence[str]) -> list[str]:
     return list(dict.fromkeys([*model.design.names, *extra]))
 
 
