@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 import numpy as np
@@ -17,6 +17,7 @@ from betahat.model.request import Request, bind, column_for, columns_for
 from betahat.results.finishing import finished, include_covariance
 from betahat.results.fit import Fit, estimates_of
 from betahat.sources.distributed import open_distributed
+from betahat.support.classes import record
 from betahat.support.errors import UsageError, listing, require_choice
 from betahat.support.spelling import unknown_option
 
@@ -60,7 +61,7 @@ class OptionsWithoutWindows(Options, total=False):
     singletons: Literal["drop", "keep"]
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class _Call(Request):
     aliased: str = "drop"
     vcov: Any = "iid"

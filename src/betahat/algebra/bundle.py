@@ -7,7 +7,6 @@ constant less the others, so there are about as many as the model has. Few of th
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -16,6 +15,7 @@ import numpy as np
 
 from betahat.algebra.mixing import Mixing
 from betahat.support.arrays import Codes, Integers, Mask, frozen
+from betahat.support.classes import record
 
 #: A factor and one of its levels after the first.
 Indicator = tuple[int, int]
@@ -25,7 +25,7 @@ Cell = tuple[Indicator, ...]
 Contrast = Sequence[tuple[Cell, float]]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Bundle:
     #: Sets of factors, each with the numeric columns that it multiplies, starting with the constant.
     members: tuple[tuple[tuple[int, ...], tuple[int, ...]], ...]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,13 +9,14 @@ from betahat.algebra.bundle import BundleColumns, Entries
 from betahat.kernels.double import Doubles
 from betahat.kernels.sparse import CrossProducts, RowSums
 from betahat.support.arrays import Array, Codes, Mask
+from betahat.support.classes import record
 from betahat.support.memory import refuse_beyond_memory
 
 #: Rows are taken in slabs that have no more entries than this.
 _MOST_ENTRIES = 2**22
 
 
-@dataclass
+@record()
 class BundleRows:
     """A bundle's raw columns in one chunk. `cells` below is each row's cell of other factors, or None for one cell."""
 

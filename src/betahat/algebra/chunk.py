@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import pairwise
 
@@ -17,6 +16,7 @@ from betahat.kernels import gram, tile
 from betahat.kernels.cell_jobs import CellSums
 from betahat.kernels.double import Doubles, Part, combined
 from betahat.support.arrays import Array, Codes, Floats, Integers, Mask, frozen
+from betahat.support.classes import record
 from betahat.support.memory import refuse_beyond_memory
 
 #: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as
@@ -37,7 +37,7 @@ def feed(number: Doubles | Array) -> Feed:
     return values, None if low is None else np.ascontiguousarray(low), EXACT
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Chunk:
     layout: Layout
     #: The numeric columns after the constant.

@@ -6,7 +6,6 @@ and the diagonal of the inverse. M itself is dense, and follows the model's orde
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from betahat.algebra.solution import Solution, System, solve
 from betahat.kernels import eliminate as kernel
 from betahat.kernels.double import Doubles
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 #: With no more levels than this, the whole solution costs little, and a second pass may need it.
@@ -25,7 +25,7 @@ FEW_LEVELS = 500
 _FLOOR = math.sqrt(kernel.MOMENT_ERROR)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Bordered:
     """A system whose columns in `span` are orthogonal and unshifted. Its `gram` has only the other columns' rows."""
 

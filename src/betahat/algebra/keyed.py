@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, Protocol, Self, TypeGuard, TypeVar
 
@@ -14,6 +13,7 @@ from betahat.kernels.keys import factorise, looked_up, renumbered
 from betahat.sources.base import Column, Labels, Numbers, as_times
 from betahat.sources.levels import as_levels, concatenated, in_one_type
 from betahat.support.arrays import Array, Codes, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 from betahat.support.limits import refuse_to_hold
 
@@ -46,7 +46,7 @@ def _column_codes(column: Column) -> tuple[Codes, Array]:
     return codes, as_times(found, column) if column.ticks_per_day else found
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Keys:
     """Distinct keys: an array for each key column, with an entry for each group."""
 
@@ -210,7 +210,7 @@ def summed(values: Floats, codes: Array, size: int) -> Floats:
 Values = TypeVar("Values", Floats, Doubles)
 
 
-@dataclass
+@record()
 class KeyedSums(Generic[Values]):
     keys: Keys
     #: groups × quantities, which may have several axes.
@@ -235,7 +235,7 @@ class _ByKey(Protocol):
 Sums = TypeVar("Sums", bound=_ByKey)
 
 
-@dataclass
+@record()
 class Pile(Generic[Sums]):
     """Sums by key. Only parts of like size are merged, so that a small batch never costs as much as all the groups."""
 

@@ -1,7 +1,7 @@
 """New columns that are each a combination of a few old ones."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MOMENT_ERROR
 from betahat.kernels.sparse import RowSums
 from betahat.support.arrays import Floats, Integers, frozen
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Mixing:
     """New column new[k] holds factors[k] times old column old[k]."""
 

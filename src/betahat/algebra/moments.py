@@ -13,7 +13,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from datetime import datetime, timedelta
 from itertools import combinations_with_replacement
 from typing import Any
@@ -25,6 +25,7 @@ from betahat.algebra.folded import diagonal_at, unfolded, unfolded_columns
 from betahat.algebra.scaling import Scaling
 from betahat.kernels.double import Doubles
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 from betahat.support.memory import refuse_beyond_memory
 
@@ -35,7 +36,7 @@ _PANDAS_DURATION = re.compile(r"(-?[0-9]{1,6}) days \+?([0-9]{2}):([0-9]{2}):([0
 _PANDAS_TIME = re.compile(r"[0-9-]{10} [0-9:]{8}(\.[0-9]{6})?([+-][0-9:]{5})?")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Block:
     factors: tuple[int, ...]
     #: Numeric columns, starting with the constant, which is column 0.
@@ -48,7 +49,7 @@ class Block:
         return len(self.columns) if self.bundle is None else len(self.bundle.on(sizes))
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Layout:
     """Block 0 holds every numeric column, with the responses last."""
 
@@ -107,7 +108,7 @@ def _name_today(value: Hashable) -> str | None:
     return None
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Levels:
     """The values along one factor's axis, and the user's own order of them if there is one."""
 
@@ -164,7 +165,7 @@ class Levels:
         return Levels(tuple(kept), self.declared)
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Tally:
     #: Rows read, and rows used.
     rows: int = 0
@@ -180,7 +181,7 @@ class Tally:
         return Tally(*sums, self.log_weights + other.log_weights, dropped)
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Moments:
     """Sums of w·z[i]·z[j], where z[j] = x[j] - shift[j], all in the working units of `scaling`."""
 

@@ -5,7 +5,6 @@ are astronomically large or small. Leading axes, where there are any, run over f
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -17,6 +16,7 @@ from betahat.kernels import wide_elimination
 from betahat.kernels.double import Doubles, stacked
 from betahat.kernels.folded_elimination import eliminate_folded
 from betahat.support.arrays import Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 from betahat.support.memory import refuse_beyond_memory
 
@@ -31,7 +31,7 @@ _TURN = 16
 _NO_KINSHIP, _NOT_GIVEN = np.zeros(0, np.int64), np.zeros((0, 0))
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class System:
     """The cross-products of X's columns, then of the responses, perhaps folded. See `eliminate` for the rest."""
 
@@ -153,7 +153,7 @@ def _solve(system: System, kinship: Integers, responses_only: bool, threads: int
     return Solution(Doubles(rows[0, part], rows[1, part]), reported, system.terms, system.scaling, input_noise)
 
 
-@dataclass
+@record()
 class Solution:
     """M and what the solver reported. Unless it says otherwise, a member is about the last response.
 

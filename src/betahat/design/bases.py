@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,14 @@ from betahat.formula.functions import function_of, settings
 from betahat.formula.syntax import Call, render
 from betahat.kernels.double import Doubles
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.errors import FormulaError
 from betahat.support.limits import MAX_COLUMNS, MAX_DEGREE
 
 STATEFUL = ("center", "scale", "poly", "bs", "ns")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Basis:
     """A call to one of the STATEFUL functions, with its settings checked.
 

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import lru_cache, reduce
 from itertools import product
 from typing import Any
@@ -25,6 +24,7 @@ from betahat.formula.syntax import Call, Name, Node, backticked, render
 from betahat.formula.terms import Term
 from betahat.kernels.double import Doubles, stacked
 from betahat.support.arrays import Floats, Integers, frozen
+from betahat.support.classes import record
 from betahat.support.errors import DataError, FormulaError, quoted, suggestion
 from betahat.support.lazy import lazy
 
@@ -32,7 +32,7 @@ from betahat.support.lazy import lazy
 _Entries = tuple[Integers, Integers, Floats]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class _Axis:
     """One variable of a term: the levels or columns that it takes, and how it mixes them."""
 
@@ -45,7 +45,7 @@ class _Axis:
             frozen(self.matrix)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class CodedTerm:
     term: Term
     #: Its place among the model's columns.

@@ -2,12 +2,12 @@
 
 import operator
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.support.arrays import Array, Floats, Mask
+from betahat.support.classes import record
 
 #: Each comparison and its opposite. Neither holds for NaN.
 _TESTS: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]] = {
@@ -20,7 +20,7 @@ _TESTS: dict[str, tuple[Callable[[Any, Any], Any], Callable[[Any, Any], Any]]] =
 }
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Truth:
     """Where a condition holds and where it fails. In the other rows it is unknown."""
 

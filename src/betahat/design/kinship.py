@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from betahat.formula.functions import columns_in
 from betahat.formula.terms import Term
 from betahat.kernels.eliminate import KIN, PARENT
 from betahat.support.arrays import Integers
+from betahat.support.classes import record
 
 
 class _CodedTerm(Protocol):
@@ -22,7 +22,7 @@ class _CodedTerm(Protocol):
     def numeric(self) -> Integers: ...
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class _Column:
     numeric: int
     #: The factors that multiply it, and which of their contrasts.

@@ -1,7 +1,5 @@
 """Which missing values drop a row. All do, but for those in a condition that is decided without them."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from betahat.design.bases import STATEFUL
@@ -10,9 +8,10 @@ from betahat.formula.functions import columns_in, function_of, operands
 from betahat.formula.syntax import CONNECTIVES, Node, is_chain, walk
 from betahat.sources.base import Batch, Column
 from betahat.support.arrays import Mask
+from betahat.support.classes import record
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Presence:
     #: The columns in which no value may be missing.
     complete: tuple[str, ...]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from betahat.design.bases import STATEFUL
@@ -12,6 +12,7 @@ from betahat.formula.lags import own_columns, with_lags
 from betahat.formula.syntax import PLAIN_NAME, Call, Chain, Name, Node, Number, parse_expression, render, walk
 from betahat.formula.terms import refuse_ambiguous_names
 from betahat.sources.array_options import array_option
+from betahat.support.classes import record
 from betahat.support.errors import DataError, FormulaError, UsageError, quoted, suggestion
 
 #: The fields of `Roles`, and of a request, that take a column's name, an expression or an array.
@@ -20,7 +21,7 @@ _OPERATOR = re.compile(r"[-+*/^()<>=!&|`\[]")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Roles:
     """The columns that a model uses outside its formula."""
 

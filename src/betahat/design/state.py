@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
@@ -19,6 +18,7 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.keys import ordered_bits
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Array, Floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError
 
 Result = TypeVar("Result")
@@ -48,7 +48,7 @@ def with_state(design: Design, source: Source) -> Design:
     return design
 
 
-@dataclass
+@record()
 class _Variable:
     """The argument of a transform, on the rows that the fit will use."""
 
@@ -153,7 +153,7 @@ def _move_inside(inner: Floats, low: float, high: float) -> None:
         inner[on_bound] += (others[np.argmin(np.abs(others - bound))] - bound) / 8
 
 
-@dataclass
+@record()
 class _Histogram:
     #: In order, and without their last `coarseness` bits.
     keys: Array

@@ -1,7 +1,7 @@
 """Arithmetic on columns in double-double, carrying along how far rounding in the inputs could move them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import LAST_BIT, SAVED_DIGITS, SINGLE_PRECISION
 from betahat.sources.base import Numbers
 from betahat.support.arrays import Array, Floats
+from betahat.support.classes import record
 
 #: The error of a function that is computed in float64.
 ROUNDING = 2.0**-51
@@ -18,7 +19,7 @@ _DOUBLE_ROUNDING = 2.0**-103
 NO_SHARE, WHOLE_SHARE = 2.0**-60, 1 - 2.0**-10
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Value:
     """A column or a constant. Each row is uncertain by about relative·|value| + absolute.
 

@@ -2,20 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import NoReturn
 
 from betahat.formula.foreign import NO_INSTRUMENTS, STATA_CROSSING
+from betahat.support.classes import record
 from betahat.support.errors import FormulaError, LimitError, quoted
 from betahat.support.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Name:
     text: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Shifted(Name):
     """A column so many periods earlier, which the source supplies under the name `text`."""
 
@@ -23,7 +23,7 @@ class Shifted(Name):
     periods: int
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Number:
     text: str
 
@@ -32,17 +32,17 @@ class Number:
         return float(self.text)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Text:
     value: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Dot:
     pass
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Call:
     function: str
     arguments: tuple["Node", ...]
@@ -51,23 +51,23 @@ class Call:
     written: str = ""
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Negation:
     operand: "Node"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Not:
     operand: "Node"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Power:
     base: "Node"
     exponent: "Node"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Chain:
     """Operands joined by operators of one precedence; flat, so that a long sum is not a deep tree."""
 

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NoReturn
 
@@ -36,6 +35,7 @@ from betahat.formula.syntax import (
     render,
     walk,
 )
+from betahat.support.classes import record
 from betahat.support.errors import FormulaError, LimitError, quoted
 from betahat.support.limits import MAX_COLUMNS
 
@@ -45,7 +45,7 @@ _QUOTED = r"`[^`]*`|\"[^\"]*\"|'[^']*'"
 _Terms = dict[frozenset[int], None]
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Formula:
     text: str
     responses: tuple[Node, ...]
@@ -70,7 +70,7 @@ class Formula:
         return () in self.terms
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Parsed:
     """A formula before it has met the data's column names."""
 

@@ -20,7 +20,8 @@ from betahat.support.errors import DataError
 
 SOURCES = Path(__file__).parent
 PREBUILT = SOURCES / "prebuilt"
-_IMPORT = re.compile(rb"^ *(?:from|import) betahat\.kernels\b([^(\n]*(?:\([^)]*)?)", re.MULTILINE)
+_IMPORT = re.compile(rb" betahat\.kernels\b([^(\n]*(?:\([^)]*)?)")
+_ONLY_WORDS = bytes.maketrans(b".,(", b"   ")
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
@@ -29,24 +30,25 @@ def _digest(*parts: object) -> str:
 
 
 @cache
-def _source(path: Path) -> tuple[bytes, list[Path]]:
+def _source(path: str) -> tuple[bytes, set[str]]:
     """A file's digest, and the kernel modules that it imports."""
-    text = path.read_bytes()
-    names = set(re.findall(r"\w+", b" ".join(_IMPORT.findall(text)).decode()))
-    return hashlib.sha256(text).digest(), [module for module in _modules() if module.stem in names]
+    with open(path, "rb") as file:
+        text = file.read()
+    names = b" ".join(_IMPORT.findall(text)).translate(_ONLY_WORDS).decode().split()
+    return hashlib.sha256(text).digest(), {_modules()[name] for name in names if name in _modules()}
 
 
 @cache
-def _modules() -> list[Path]:
-    return list(SOURCES.glob("*.py"))
+def _modules() -> dict[str, str]:
+    return {entry.name[:-3]: entry.path for entry in os.scandir(SOURCES) if entry.name.endswith(".py")}
 
 
 @cache
 def sources_digest(path: str) -> str:
     """Covers this file and every kernel module that it imports, however indirectly."""
-    reached = [Path(path)]
+    reached = [path]
     for module in reached:
-        reached += [imported for imported in _source(module)[1] if imported not in reached]
+        reached += _source(module)[1].difference(reached)
     return _digest(sorted(_source(module)[0] for module in reached))
 
 

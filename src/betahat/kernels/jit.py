@@ -1,26 +1,40 @@
 """How kernels are declared. Each is compiled once per machine, for one signature, and runs without the GIL."""
 
-import logging  # noqa: F401  Its hook for forks must be registered before ours: compiling takes its lock.
+import functools
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 from betahat.kernels import cache, native
+from betahat.support.classes import record
 
 Function = Callable[..., Any]
 
 #: Called just before Numba compiles a kernel, which takes seconds.
 on_compile: list[Callable[[], None]] = []
 
-# A fork waits for a compilation to end, or the child would inherit Numba's and LLVM's locks, held for good.
 _lock = threading.RLock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
-@dataclass(frozen=True)
+def _make_forks_wait() -> None:
+    """Until a compilation ends, or the child would inherit Numba's and LLVM's locks, held for good."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
+
+
+_make_forks_wait()
+
+
+@functools.cache
+def _make_forks_wait_before_logging() -> None:
+    """Numba needs logging's lock, which logging takes before a fork. The hook that was registered last runs first."""
+    import logging  # noqa: F401
+
+    _make_forks_wait()
+
+
+@record(frozen=True)
 class ArrayType:
     dtype: str
     dimensions: int
@@ -77,8 +91,10 @@ def kernel(*arguments: ArrayType | type) -> Callable[[Function], Function]:
 
         def call(*values: Any) -> Any:
             if not compiled:
+                if not (code := cache.read_object(declaration.name, declaration.recipe)):
+                    _make_forks_wait_before_logging()
                 with _lock:
-                    compiled[:] = compiled or [_compile(declaration)]
+                    compiled[:] = compiled or [native.load(code or _compile(declaration))]
             return compiled[0](*values)
 
         return call
@@ -86,10 +102,8 @@ def kernel(*arguments: ArrayType | type) -> Callable[[Function], Function]:
     return decorate
 
 
-def _compile(kernel: Kernel) -> Function:
-    """Does only the steps whose results are not on disk: Python to bitcode, and bitcode to object code."""
-    if code := cache.read_object(kernel.name, kernel.recipe):
-        return native.load(code)
+def _compile(kernel: Kernel) -> bytes:
+    """Object code, from the wheel's bitcode if that is there, and else from Python."""
     if not (bitcode := cache.read_bitcode(kernel.name, kernel.recipe)):
         for announce in on_compile:
             announce()
@@ -99,4 +113,4 @@ def _compile(kernel: Kernel) -> Function:
     code = native.object_code(bitcode)
     if not native.needs_numba(bitcode):
         cache.write_object(kernel.name, kernel.recipe, code)
-    return native.load(code)
+    return code

@@ -7,13 +7,13 @@ primitives. `Vector` and `Double` (a vector of double-doubles) have arithmetic o
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, Self
 
 from llvmlite import ir
 
 from betahat.kernels.jit import Function
 from betahat.kernels.processor import vector_lanes
+from betahat.support.classes import record
 
 LANES = vector_lanes()
 #: AVX has 16 vector registers; AVX-512 and ARM have 32.
@@ -23,7 +23,7 @@ F64, I32, I64 = ir.DoubleType(), ir.IntType(32), ir.IntType(64)
 VECTOR = ir.VectorType(F64, LANES)
 
 
-@dataclass
+@record()
 class Scalar:
     """An integer, address or float."""
 
@@ -43,7 +43,7 @@ class Scalar:
         return self.builder.inttoptr(self.value, kind.as_pointer())
 
 
-@dataclass
+@record()
 class Vector:
     builder: Any
     value: Any
@@ -79,7 +79,7 @@ class Vector:
         return self.emit("fneg")
 
 
-@dataclass
+@record()
 class Double:
     """The unevaluated sum hi + lo: about 106 bits in each lane."""
 

@@ -1,7 +1,6 @@
 """What a model takes out of its columns before it is solved. By default, nothing."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +14,7 @@ from betahat.design.design import Design
 from betahat.model.cell_totals import Centred, centred_columns
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.errors import DataError, LimitError, UsageError
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 Counting = Callable[[Batch], tuple[Mask, Floats | None]]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class OtherColumns:
     """Dense columns that are computed from each batch."""
 

@@ -1,7 +1,6 @@
 """A quick pass over rows in memory that sums the model's columns by cell, in float64."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from betahat.kernels.cell_sums import TableByCell, add_sums
 from betahat.kernels.padded import padded_table
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.classes import record
 from betahat.support.threads import together
 
 _NONE = np.zeros(0)
@@ -28,7 +28,7 @@ def written_out(coding: Coding, chunk: Chunk, scaling: Scaling, wanted: Sequence
     return chunk
 
 
-@dataclass
+@record()
 class Centred:
     """How `cell_totals` can get a fit's columns, with M and the columns' lengths in the same terms."""
 
@@ -40,7 +40,7 @@ class Centred:
     effects: Sequence[TableByCell] = ()
 
 
-@dataclass
+@record()
 class CellTotals:
     #: For each set of cells: cells × padded columns.
     tables: list[Floats]

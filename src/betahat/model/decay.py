@@ -1,6 +1,5 @@
 """Weights that halve with every half-life of age."""
 
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
@@ -8,6 +7,7 @@ import numpy as np
 from betahat.kernels.decaying import EPOCH, FORGOTTEN
 from betahat.kernels.double import Doubles
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import UsageError
 from betahat.support.threads import together
 
@@ -17,7 +17,7 @@ _MOST_EPOCHS = 2.0**52
 _AT_ONCE = 2**14
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Decay:
     #: Of each row. They never fall within a series.
     times: Array

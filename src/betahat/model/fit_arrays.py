@@ -1,6 +1,5 @@
 """The numbers of many fits, as arrays with one row per fit."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from betahat.algebra.solution import Solution
 from betahat.kernels.double import Doubles
 from betahat.model.model import explained_share
 from betahat.support.arrays import Array, Floats, Integers, Mask
+from betahat.support.classes import record
 
 DWARFED = "a column is over 1e135 times larger in other rows; correct or drop those"
 
@@ -18,7 +18,7 @@ def dwarfed(sums: Floats) -> Mask:
     return np.asarray(((np.diagonal(sums, axis1=1, axis2=2) < 1e-270) & (sums[:, 0] != 0)).any(1))
 
 
-@dataclass
+@record()
 class FitArrays:
     coef: Floats
     se: Floats

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +17,7 @@ from betahat.design.values import widened
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Batch, Numbers, Source
 from betahat.support.arrays import Array, Codes, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 #: Each batch pays for a table of all its groups, so batches are large.
@@ -24,7 +25,7 @@ _BATCH_ROWS, _ROWS_FOR_EACH = 2**20, 32
 ROWS, USED, NOBS, LOG_WEIGHTS = range(4)
 
 
-@dataclass
+@record()
 class Grouped:
     design: Design
     keys: Keys
@@ -66,7 +67,7 @@ class Grouped:
         return Groups(tuple(by), self.keys, self.counts, self.dropped)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Groups:
     """The groups of `ols_by`, in the order of their moments. See `Grouped`."""
 

@@ -1,6 +1,6 @@
 """A fitted model without its data: the design, its moments and their solution."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -21,10 +21,11 @@ from betahat.model.stack import Stack
 from betahat.model.summing import accumulate, refuse_empty, refuse_ids, total_squares
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats, Mask
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Model(Stack):
     """A stack of one fit. With absorbed factors, `moments` and `rank` are of the columns within the effects."""
 

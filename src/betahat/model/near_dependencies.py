@@ -6,7 +6,6 @@ loses them to a distant origin. Rounding shows as a sudden drop, among columns t
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from betahat.design.kinship import inputs_of
 from betahat.kernels.eliminate import SAVED_DIGITS
 from betahat.model.model import Model
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 
 #: What six or seven digits leave of a dependency, relative to its terms.
 ROUNDED = 2e-6
@@ -30,7 +30,7 @@ _EXPLAINED = 0.05
 _FEWEST_DF = 3
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class NearDependency:
     column: int
     #: The earlier columns that it nearly is a sum of.

@@ -1,7 +1,7 @@
 """Periods: how the values of a time column follow one another, for lags and for errors that are correlated in time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Field, Numbers, S
 from betahat.sources.levels import as_levels, concatenated, in_one_type
 from betahat.sources.selection import FilteredSource, collect
 from betahat.support.arrays import Array, Codes, Integers
+from betahat.support.classes import record
 from betahat.support.errors import DataError, counted, listing, quoted
 
 BATCH_ROWS = 2**18
@@ -50,7 +51,7 @@ def _only_rises(column: Numbers) -> bool:
     return len(column.values) > 1 and not column.unrounded and all((each[1:] > each[:-1]).all() for each in parts)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Periods:
     name: str
     #: Every time in the data, in order, and where each lies in the calendar's unit.
@@ -183,7 +184,7 @@ def periods_in(source: Source, name: str, series: Sequence[str] = ()) -> Periods
     return Periods.of(name, field, times).across(source, series)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Times:
     """Distinct times that merge, at a cost in proportion to their number."""
 

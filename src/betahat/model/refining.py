@@ -5,7 +5,6 @@ themselves, so it recovers lost digits, and tells a residual that is merely that
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from betahat.model.stack import Stack
 from betahat.model.unchanged import Checksum, require_unchanged
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Floats, Integers, Mask
+from betahat.support.classes import record
 
 #: Below this estimate of the digits, which is cautious by two or three, a second pass recovers them.
 FEWEST_DIGITS = 13.0
@@ -99,7 +99,7 @@ def with_effects(stack: Stack, batch: Batch, response: Floats) -> Floats:
     return response if effects is None else response + np.ldexp(effects[0], -stack.solution.scaling.columns[-1])
 
 
-@dataclass
+@record()
 class _Pass:
     model: Stack
     #: The rows of M to apply.

@@ -1,7 +1,7 @@
 """From the arguments of a call to a design and the source that it runs on."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache, partial
 from numbers import Real
 from typing import Any
@@ -27,10 +27,11 @@ from betahat.sources.distributed import is_dask_array
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
 from betahat.sources.opening import as_frame, as_whole_frame, is_streamed, open_source, with_text
 from betahat.sources.selection import InZones
+from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, quoted, require_choice
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Request:
     """What a fitting call was given, apart from how to report it."""
 

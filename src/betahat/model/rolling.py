@@ -1,6 +1,6 @@
 """One fit for each row's window."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
@@ -24,11 +24,12 @@ from betahat.model.windows import Span, Windows, windows_of
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import HeldSource, collect, subset, taken
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import UsageError
 from betahat.support.threads import available_threads, together
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Rolled:
     """Fit k is of the window that ends at input row k."""
 

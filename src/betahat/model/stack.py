@@ -1,6 +1,6 @@
 """Solved fits of one design: one for each response in each group. Later passes and covariances see only this."""
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,13 +13,14 @@ from betahat.kernels.double import Doubles
 from betahat.model.absorber import NOTHING, Absorber
 from betahat.model.group_moments import NOBS, USED, Groups
 from betahat.support.arrays import Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 if TYPE_CHECKING:
     from betahat.model.absorb.basis import Widening
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Stack:
     """The responses share their rows. The moments and the solution have an axis of groups only if there are any,
     but the arrays below always begin with one, and then with the responses where those differ.

@@ -1,7 +1,6 @@
 """The one check that a later pass has read the rows that were fitted."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from betahat.sources.base import Batch, Column, Numbers, Result, Source
 from betahat.sources.wrapper import Wrapper
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import ChangedDataError, DataError
 
 #: How far summing in float64 may move an RSS, as a share of it.
@@ -18,7 +18,7 @@ _RAW_DRIFT = 1e-9
 _PIECE = 4096
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Checksum:
     rows: int
     #: For each group.

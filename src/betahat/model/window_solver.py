@@ -1,7 +1,7 @@
 """From windows' moments to their results, and to the predictions of the rows that follow them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,12 +20,13 @@ from betahat.model.summing import total_squares
 from betahat.model.window_sums import WindowBlock
 from betahat.model.windows import Windows
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 Fits = slice | Integers
 
 
-@dataclass
+@record()
 class WindowSolver:
     """Fills in `results` and `predicted`. Columns are in the order of `Coding.intercept_first`, in working units."""
 

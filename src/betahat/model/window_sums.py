@@ -1,7 +1,6 @@
 """The moments of windows, a block of them at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -16,6 +15,7 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.tracing import LANES
 from betahat.model.decay import first_remembered
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 
 #: Moments of aligned stretches of this many rows, and of pairs of those and so on, are remembered.
 _STRETCH = 2**15
@@ -33,7 +33,7 @@ def _packed_places(side: int) -> Integers:
     return np.maximum(places, places.T)
 
 
-@dataclass
+@record()
 class WindowBlock:
     """Consecutive windows' packed moments, with the constant first. The arrays are too long, and are reused."""
 
@@ -57,7 +57,7 @@ class WindowBlock:
         return self.padded_shifts[: self.count]
 
 
-@dataclass
+@record()
 class WindowSums:
     """Window k is rows starts[k] to stops[k] of these float64 columns. Neither bound ever falls."""
 
@@ -132,7 +132,7 @@ class WindowSums:
             yield block
 
 
-@dataclass
+@record()
 class DecayedSums(WindowSums):
     """Each window starts where its series does. The weights include the decays; see `decayed_moments`."""
 

@@ -2,7 +2,6 @@
 
 import math
 import re
-from dataclasses import dataclass
 from datetime import timedelta
 from fractions import Fraction
 from numbers import Real
@@ -21,6 +20,7 @@ from betahat.model.time_codes import as_dates, is_whole_years, may_be_codes, rec
 from betahat.sources.base import TICKS_PER_DAY, Batch, Numbers
 from betahat.sources.levels import as_printed
 from betahat.support.arrays import Array, Codes, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, quoted
 
 _DAYS = {unit: Fraction(1, ticks) for unit, ticks in TICKS_PER_DAY.items()}
@@ -31,7 +31,7 @@ _HALF_A_MONTH = 15
 _SPAN = re.compile(r"\s*([0-9]{1,20}(?:\.[0-9]{1,20})?)\s*([A-Za-z]*)\s*")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Span:
     """A length of time: in days, or in the units of a numeric time column."""
 
@@ -94,7 +94,7 @@ def read_halflife(halflife: Any, window: Any, time: str | None) -> Fraction | Sp
     return _read_span("halflife", halflife, time, "a number of rows above 0")
 
 
-@dataclass
+@record()
 class Windows:
     """With the rows in order of group and time, row k's window is rows starts[k] to stops[k]."""
 

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar, Literal, NamedTuple, TypeVar
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from betahat.sources.habits import Habits
 from betahat.support.arrays import Array, Codes, Floats, Mask
+from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, listing, quoted
 from betahat.support.spelling import column_hint
 from betahat.support.threads import ordered_map
@@ -48,7 +48,7 @@ class Field(NamedTuple):
 NUMBER, LABEL = Field("number"), Field("label")
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Numbers:
     """A numeric column in its own dtype and strides. NaN, or True in `missing`, is a missing value.
 
@@ -79,7 +79,7 @@ class Numbers:
         return absent if self.missing is None else absent | self.missing[rows]
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class Labels:
     """A text or categorical column: positions in `levels`, or -1 for a missing value.
 

@@ -3,7 +3,7 @@
 import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.sources.files.options import File
 from betahat.sources.matrix import MatrixSource, is_sparse
 from betahat.sources.query import Query
 from betahat.support.arrays import Array
+from betahat.support.classes import record
 from betahat.support.errors import DataError
 from betahat.support.forks import has_polars_threads, require_polars_threads
 
@@ -22,7 +23,7 @@ from betahat.support.forks import has_polars_threads, require_polars_threads
 _MANY_COLUMNS, _FEW_ROWS, _MOST_COPIED = 64, 2048, 2**24
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Replayed:
     """Data that will be passed over again after the fit, and so are spooled if they can be read only once."""
 

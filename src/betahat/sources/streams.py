@@ -6,7 +6,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, count
 from typing import Any
@@ -30,12 +30,13 @@ from betahat.sources.polars_frame import PolarsSource, field_of
 from betahat.sources.progress import ProgressBar
 from betahat.sources.selection import taken
 from betahat.support.arrays import Array
+from betahat.support.classes import record
 from betahat.support.errors import DataError, quoted
 
 Place = Callable[[Sequence[int]], str]
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Piece:
     """Consecutive rows in memory, and the share of the whole that ends with them."""
 

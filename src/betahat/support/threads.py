@@ -4,9 +4,11 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain, islice
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -15,7 +17,7 @@ Result = TypeVar("Result")
 _WORTH_WAKING = 20_000
 
 _this_thread = threading.local()
-_pools: dict[int, ThreadPoolExecutor] = {}
+_pools: dict[int, "ThreadPoolExecutor"] = {}
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pools.clear)
 
@@ -33,8 +35,12 @@ def _usable(threads: int | None) -> int:
     return 1 if hasattr(_this_thread, "is_worker") else threads or available_threads()
 
 
-def _pool(count: int) -> ThreadPoolExecutor:
-    return _pools.get(count) or _pools.setdefault(count, ThreadPoolExecutor(count, "betahat", _mark_worker))
+def _pool(count: int) -> "ThreadPoolExecutor":
+    if count not in _pools:
+        from concurrent.futures import ThreadPoolExecutor
+
+        _pools.setdefault(count, ThreadPoolExecutor(count, "betahat", _mark_worker))
+    return _pools[count]
 
 
 def threads_for(rows: int, threads: int | None) -> int | None:

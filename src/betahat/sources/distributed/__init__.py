@@ -3,12 +3,12 @@
 import sys
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
 from betahat.sources.base import Batch, Labels, MemorySource, Source, rows_named
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.errors import outermost_frame
 
 #: How many results one step of the tree merges.
@@ -42,7 +42,7 @@ def is_dask_array(values: Any) -> bool:
     return "dask.array" in sys.modules and isinstance(values, sys.modules["dask.array"].Array)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class PartitionWork:
     """What a worker does with one partition."""
 
