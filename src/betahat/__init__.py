@@ -1,5 +1,6 @@
 """Ordinary least squares: the β̂ that minimises |y − Xβ|², with its rank, uncertainty and derivation."""
 
+import gc
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -76,5 +77,12 @@ if not TYPE_CHECKING:
     def __getattr__(name):
         if name not in _HOMES:
             raise AttributeError(f"module 'betahat' has no attribute {name!r}")
-        globals()[name] = value = getattr(import_module(f"betahat.{_HOMES[name]}"), name)
+        # Imports make many objects and no garbage, so the collector would search them in vain.
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            globals()[name] = value = getattr(import_module(f"betahat.{_HOMES[name]}"), name)
+        finally:
+            if was_collecting:
+                gc.enable()
         return value

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict, TypeVar, Unpack, over
 import numpy as np
 
 from betahat.covariance.covariance import CLASSICAL
-from betahat.design.state import FIX_THE_BASIS, needs_rows, with_state
 from betahat.inference.estimates import Estimates, Origin
 from betahat.model.model import fit_model
 from betahat.model.request import Request, bind, column_for, columns_for
@@ -230,6 +229,8 @@ def _key_columns(request: Request, by: Any) -> list[str]:
 
 
 def _bound(request: Request, part: str) -> tuple[Design, Source]:
+    from betahat.design.state import FIX_THE_BASIS, needs_rows, with_state
+
     design, source = bind(request)
     if stateful := needs_rows(design):
         raise UsageError(

@@ -4,11 +4,11 @@ import math
 from collections.abc import Hashable, Sequence
 from functools import lru_cache, partial
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from betahat.algebra.bundle import Bundle
-from betahat.algebra.bundle_sums import BundleRows
 from betahat.algebra.long_groups import are_long, order_for, runs_of
 from betahat.algebra.moments import GROUP, Layout, Levels, Moments, Pair, Tally
 from betahat.algebra.scaling import Scaling
@@ -18,6 +18,9 @@ from betahat.kernels.double import Doubles, Part, combined
 from betahat.support.arrays import Array, Codes, Floats, Integers, Mask, frozen
 from betahat.support.classes import record
 from betahat.support.memory import refuse_beyond_memory
+
+if TYPE_CHECKING:
+    from betahat.algebra.bundle_sums import BundleRows
 
 #: A column, or a matrix of them, in one of `tile.FORMATS`, their low halves or None, and their input error as
 #: in `Moments.noise`. A negative relative error applies only if the column turns out to hold fractions.
@@ -171,7 +174,9 @@ class Chunk:
         weights = None if self.weights is None else _widened(self.weights).scaled(-moments.scaling.weights)
         return {k: column - shift[k] if shift[k] else column for k, column in numbers.items()}, weights
 
-    def _bundle_rows(self, block: int, bundle: Bundle, numbers: dict[int, Doubles]) -> BundleRows:
+    def _bundle_rows(self, block: int, bundle: Bundle, numbers: dict[int, Doubles]) -> "BundleRows":
+        from betahat.algebra.bundle_sums import BundleRows
+
         columns = bundle.on([len(levels.values) for levels in self.levels])
         own = {k: column for k, column in numbers.items() if k in self.layout.blocks[block].columns}
         return BundleRows(columns, self.codes, self.keep, own)

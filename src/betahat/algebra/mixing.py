@@ -7,7 +7,6 @@ import numpy as np
 
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MOMENT_ERROR
-from betahat.kernels.sparse import RowSums
 from betahat.support.arrays import Floats, Integers, frozen
 from betahat.support.classes import record
 from betahat.support.lazy import lazy
@@ -66,6 +65,8 @@ class Mixing:
         return result
 
     def _of_rows(self, rows: Doubles) -> Doubles:
+        from betahat.kernels.sparse import RowSums
+
         others = rows.shape[1:]
         old = RowSums.of(rows.map(lambda half: half.reshape(len(half), math.prod(others))))
         new = RowSums(self.shape[0], math.prod(others))

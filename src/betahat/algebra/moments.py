@@ -32,8 +32,8 @@ from betahat.support.memory import refuse_beyond_memory
 Pair = tuple[int, int]
 #: In place of a factor: the groups of `ols_by`. They are the first axis of every table, and last among a chunk's codes.
 GROUP = -1
-_PANDAS_DURATION = re.compile(r"(-?[0-9]{1,6}) days \+?([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)")
-_PANDAS_TIME = re.compile(r"[0-9-]{10} [0-9:]{8}(\.[0-9]{6})?([+-][0-9:]{5})?")
+_PANDAS_DURATION = r"(-?[0-9]{1,6}) days \+?([0-9]{2}):([0-9]{2}):([0-9]{2}(?:\.[0-9]+)?)"
+_PANDAS_TIME = r"[0-9-]{10} [0-9:]{8}(\.[0-9]{6})?([+-][0-9:]{5})?"
 
 
 @record(frozen=True)
@@ -97,12 +97,12 @@ def _name_today(value: Hashable) -> str | None:
     """Models of format 1 hold a float32 level widened, and a categorical's times as pandas prints them."""
     if isinstance(value, float) and abs(value) < 2**24 and float(np.float32(value)) == value:
         return level_name(float(str(np.float32(value))))
-    if isinstance(value, str) and _PANDAS_TIME.fullmatch(value):
+    if isinstance(value, str) and re.fullmatch(_PANDAS_TIME, value):
         with suppress(ValueError):
             moment = datetime.fromisoformat(value)
             in_utc = moment.replace(tzinfo=None) - (moment.utcoffset() or timedelta())
             return str(np.datetime_as_string(np.datetime64(in_utc), "auto"))
-    if isinstance(value, str) and (span := _PANDAS_DURATION.fullmatch(value)):
+    if isinstance(value, str) and (span := re.fullmatch(_PANDAS_DURATION, value)):
         days, hours, minutes, seconds = map(float, span.groups())
         return level_name(timedelta(days, seconds, hours=hours, minutes=minutes) / timedelta(1))
     return None

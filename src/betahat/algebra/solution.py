@@ -12,9 +12,7 @@ import numpy as np
 from betahat.algebra.moments import Moments
 from betahat.algebra.scaling import Scaling
 from betahat.kernels import eliminate as kernel
-from betahat.kernels import wide_elimination
 from betahat.kernels.double import Doubles, stacked
-from betahat.kernels.folded_elimination import eliminate_folded
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.classes import record
 from betahat.support.lazy import lazy
@@ -85,6 +83,8 @@ def solve(system: System, *, responses_only: bool = False, threads: int | None =
 
 
 def _solve_wide(system: System, kinship: Integers, responses_only: bool, threads: int | None) -> "Solution":
+    from betahat.kernels import wide_elimination
+
     gram, terms, noise = system.gram, system.terms, np.ascontiguousarray(system.noise)
     refuse_beyond_memory(2 * gram.hi.size + wide_elimination.workspace_size(gram.shape[0]), terms)
     rows, report = wide_elimination.eliminate_wide(
@@ -95,6 +95,8 @@ def _solve_wide(system: System, kinship: Integers, responses_only: bool, threads
 
 
 def _solve_folded(system: System, kinship: Integers) -> "Solution":
+    from betahat.kernels.folded_elimination import eliminate_folded
+
     terms, length, pairs = system.terms, system.gram.shape[0], system.anchors.reshape(-1, 2)
     # Each turn factorises X again, which costs no more than as many responses do.
     side = min(terms + max(terms, _TURN), length)

@@ -18,7 +18,6 @@ from betahat.algebra.moments import Block, Levels, Moments, level_name
 from betahat.algebra.scaling import Scaling
 from betahat.algebra.solution import System
 from betahat.design.design import Design, label
-from betahat.design.kinship import kinship_of
 from betahat.formula.functions import CONTRASTS, is_indicator, settings
 from betahat.formula.syntax import Call, Name, Node, backticked, render
 from betahat.formula.terms import Term
@@ -223,6 +222,8 @@ class Coding:
 
     @lazy
     def kinship(self) -> Integers | None:
+        from betahat.design.kinship import kinship_of
+
         kinship = kinship_of(self.design, self.terms)
         return None if kinship is None else frozen(kinship)
 

@@ -32,7 +32,6 @@ from betahat.formula.syntax import (
 )
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Batch, Labels, Numbers
-from betahat.sources.files.options import setting
 from betahat.sources.levels import as_labels, as_numbers, exact_level
 from betahat.sources.zones import zone_of
 from betahat.support.arrays import Floats
@@ -118,6 +117,8 @@ class Evaluator(Evaluation[Value]):
                 if isinstance(column, Numbers) and column.ticks_per_day and not column.duration:
                     self._known[text] = [_moment(text.value, column.zone)]
                 elif isinstance(column, Numbers) and not column.ticks_per_day:
+                    from betahat.sources.files.options import setting
+
                     raise DataError(
                         f"Column {quoted(name.text)} holds numbers, but is compared with the text {render(text)}. If "
                         f"they are codes in a file, use {setting('text', [name.text])}; otherwise leave out the quotes."

@@ -9,7 +9,7 @@ from betahat.design.bases import STATEFUL
 from betahat.design.order import UNORDERED, Order
 from betahat.formula.functions import columns_in, function_of, operands, settings
 from betahat.formula.lags import own_columns, with_lags
-from betahat.formula.syntax import PLAIN_NAME, Call, Chain, Name, Node, Number, parse_expression, render, walk
+from betahat.formula.syntax import Call, Chain, Name, Node, Number, is_plain_name, parse_expression, render, walk
 from betahat.formula.terms import refuse_ambiguous_names
 from betahat.sources.array_options import array_option
 from betahat.support.classes import record
@@ -94,7 +94,7 @@ def possible_columns(texts: Iterable[str]) -> list[str]:
 
 def _columns_if_expression(text: str) -> Collection[str]:
     try:
-        return () if PLAIN_NAME.fullmatch(text) else own_columns(expression_of(text))
+        return () if is_plain_name(text) else own_columns(expression_of(text))
     except FormulaError:
         return ()
 

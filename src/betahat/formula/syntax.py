@@ -88,21 +88,23 @@ _NEGATION, _POWER, _ATOM = range(len(_LEVELS), len(_LEVELS) + 3)
 
 # Everything outside ASCII that is not white space counts as a letter, so that accents and any script work.
 _LETTER = r"(?:[A-Za-z_]|[^\x00-\xa0\s\u2010-\u201f\u2212\u00d7\ud800-\udfff])"
-_NAME = rf"\.?{_LETTER}(?:{_LETTER}|[0-9.])*"
-PLAIN_NAME = re.compile(_NAME)
-_TOKEN = re.compile(
-    rf"""(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
-    |(?P<name>{_NAME})
+# These two are left to `re` to compile on first use, which takes milliseconds that a fit of arrays can save.
+NAME = rf"\.?{_LETTER}(?:{_LETTER}|[0-9.])*"
+_TOKEN = rf"""(?x)(?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?)
+    |(?P<name>{NAME})
     |(?P<quoted>`(?:[^`]|``)+`)
     |(?P<text>"[^"]*"|'[^']*')
     |(?P<symbol>\*\*|[=!<>]=|[-+*/:^~|&!()\[\],=<>.])
-    |(?P<other>\S)""",
-    re.VERBOSE,
-)
+    |(?P<other>\S)"""
 _BACKTICKS = "Put a name with spaces or symbols in backticks, like `unit price`."
 _LOGIC = "Conditions are written like x > 1 & !(g == 'a' | k in [1, 2])."
 #: How other languages write conditions.
 _FOREIGN_LOGIC = ("and", "or", "not", "AND", "OR", "NOT", "IN", "&", "|", "%", "~", ">")
+
+
+def is_plain_name(text: str) -> bool:
+    """Whether it can be written without backticks."""
+    return (text.isascii() and text.isidentifier()) or re.fullmatch(NAME, text) is not None
 
 
 class _Parser:
@@ -110,7 +112,7 @@ class _Parser:
         self._source = source
         # Among terms, | comes before the absorbed factors. Only in arithmetic does it mean "or".
         self._arithmetic = arithmetic
-        self._tokens = [(str(found.lastgroup), found[0], found.start()) for found in _TOKEN.finditer(source)]
+        self._tokens = [(str(found.lastgroup), found[0], found.start()) for found in re.finditer(_TOKEN, source)]
         self._tokens.append(("end", "", len(source)))
         self._next = self._depth = 0
 
@@ -272,7 +274,7 @@ def render(node: Node, binding: int = 0) -> str:
         case Shifted(text) | Call(written=text) if text:
             shown = text
         case Name(text):
-            shown = text if PLAIN_NAME.fullmatch(text) else backticked(text)
+            shown = text if is_plain_name(text) else backticked(text)
         case Number(text):
             shown = text
         case Text(value):

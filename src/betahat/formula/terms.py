@@ -18,7 +18,7 @@ from betahat.formula.functions import (
 from betahat.formula.lags import own_columns, responses_written_out, shifts_in, unlagged, written_out
 from betahat.formula.syntax import (
     CONNECTIVES,
-    PLAIN_NAME,
+    NAME,
     SLOPES,
     Call,
     Chain,
@@ -31,6 +31,7 @@ from betahat.formula.syntax import (
     backticked,
     children,
     is_chain,
+    is_plain_name,
     parse,
     render,
     walk,
@@ -128,7 +129,7 @@ def render_right(formula: Formula) -> str:
 def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
     """A column called post-pre, written without backticks, could also be post less pre."""
     for name in names:
-        if name in text and not PLAIN_NAME.fullmatch(name) and PLAIN_NAME.search(name) and name == name.strip():
+        if name in text and not is_plain_name(name) and re.search(NAME, name) and name == name.strip():
             bare = re.sub(_QUOTED, "``", text)
             if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
                 raise FormulaError(

@@ -14,9 +14,7 @@ from betahat.inference.naming import find_coefficient, no_coefficient
 from betahat.model.model import Model, text_columns
 from betahat.model.notes import model_notes
 from betahat.model.request import new_data
-from betahat.model.rows import per_row, require_rows
 from betahat.model.stack import Stack
-from betahat.sources.agreement import joined_fields
 from betahat.sources.array_options import array_column
 from betahat.sources.base import Field, Source
 from betahat.support.arrays import Floats, Mask, frozen
@@ -66,6 +64,8 @@ class Origin(NamedTuple):
 
     def joined(self, other: "Origin") -> "Origin":
         """Of the rows of both."""
+        from betahat.sources.agreement import joined_fields
+
         notes = tuple(dict.fromkeys([*self.notes, *other.notes]))
         return self._replace(notes=notes, fields=joined_fields(self.fields, other.fields), means={})
 
@@ -121,6 +121,8 @@ class Estimates:
 
     def rows(self) -> Source:
         """The fitted data, for another pass."""
+        from betahat.model.rows import require_rows
+
         return require_rows(self.source)
 
     def other_rows(self, data: Any, y: Any, arrays: Mapping[str, Any], progress: bool | None = None) -> Source:
@@ -245,11 +247,15 @@ class Estimates:
     @lazy
     def fitted(self) -> Floats:
         """Xβ̂ plus any offset, for each input row; NaN where a row was dropped."""
+        from betahat.model.rows import per_row
+
         return frozen(per_row(self.model, self.rows(), lambda rows: rows.fitted))
 
     @lazy
     def resid(self) -> Floats:
         """y less the fitted value, unweighted, for each input row; NaN where a row was dropped."""
+        from betahat.model.rows import per_row
+
         return frozen(per_row(self.model, self.rows(), lambda rows: rows.resid))
 
     @property

@@ -4,9 +4,9 @@ A file's name is a digest of all that went into it, and it starts with a checksu
 One that is damaged counts as absent, and one that cannot be written only costs the next process time.
 """
 
-import hashlib
 import os
 import re
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -15,18 +15,22 @@ import llvmlite
 from llvmlite import binding
 
 from betahat.kernels import processor
-from betahat.support.atomic import replacing
 from betahat.support.errors import DataError
 
 SOURCES = Path(__file__).parent
 PREBUILT = SOURCES / "prebuilt"
 _IMPORT = re.compile(rb" betahat\.kernels\b([^(\n]*(?:\([^)]*)?)")
 _ONLY_WORDS = bytes.maketrans(b".,(", b"   ")
-_CHECKSUM_BYTES = hashlib.sha256().digest_size
+_CHECKSUM_BYTES = 8
+
+
+def _sums(content: bytes) -> bytes:
+    """Enough to show any accidental change. A cryptographic digest would load OpenSSL, which slows every start."""
+    return (zlib.crc32(content) << 32 | zlib.adler32(content)).to_bytes(_CHECKSUM_BYTES)
 
 
 def _digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+    return _sums(repr(parts).encode()).hex()
 
 
 @cache
@@ -35,7 +39,7 @@ def _source(path: str) -> tuple[bytes, set[str]]:
     with open(path, "rb") as file:
         text = file.read()
     names = b" ".join(_IMPORT.findall(text)).translate(_ONLY_WORDS).decode().split()
-    return hashlib.sha256(text).digest(), {_modules()[name] for name in names if name in _modules()}
+    return _sums(text), {_modules()[name] for name in names if name in _modules()}
 
 
 @cache
@@ -62,13 +66,15 @@ def _read(path: Path) -> bytes | None:
 
 
 def _write(path: Path, content: bytes) -> None:
+    from betahat.support.atomic import replacing
+
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as file:
         file.write(_checksum(path, content) + content)
 
 
 def _checksum(path: Path, content: bytes) -> bytes:
-    return hashlib.sha256(path.name.encode() + content).digest()
+    return _sums(path.name.encode() + content)
 
 
 def _bitcode_name(name: str, recipe: str) -> str:

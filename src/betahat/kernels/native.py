@@ -54,7 +54,9 @@ def object_code(bitcode: bytes) -> bytes:
 
 
 def load(code: bytes) -> Callable[..., Any]:
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _target_machine())
+    # An engine must be made with a module, which it would spend a millisecond on compiling.
+    engine = binding.create_mcjit_compiler(empty := binding.parse_assembly(""), _target_machine())
+    engine.remove_module(empty)
     engine.add_object_file(binding.ObjectFileRef.from_data(code))
     engine.finalize_object()
     definition = _MethodDefinition(ENTRY.encode(), engine.get_function_address(ENTRY), _METH_FASTCALL, None)

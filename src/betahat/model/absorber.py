@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from betahat.algebra.chunk import Chunk
-from betahat.algebra.keyed import Keys
 from betahat.algebra.moments import Moments
 from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
-from betahat.model.cell_totals import Centred, centred_columns
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Integers, Mask
 from betahat.support.classes import record
 from betahat.support.errors import DataError, LimitError, UsageError
 
 if TYPE_CHECKING:
+    from betahat.algebra.keyed import Keys
     from betahat.model.absorb.basis import EffectBasis
+    from betahat.model.cell_totals import Centred
     from betahat.model.group_moments import Groups
     from betahat.model.stack import Stack
 
@@ -79,8 +79,10 @@ class Absorber:
         chunk.recode(stack.moments.levels)
         return chunk
 
-    def centred(self, stack: "Stack", whole: Batch) -> Centred | None:
+    def centred(self, stack: "Stack", whole: Batch) -> "Centred | None":
         """The same for a quick pass in float64 over rows in memory, which `whole` has all of; None if it cannot be."""
+        from betahat.model.cell_totals import centred_columns
+
         return centred_columns(stack.design, stack.coding, stack.moments, stack.solution)
 
     def fitted(self, batch: Batch) -> Floats | None:
@@ -91,7 +93,7 @@ class Absorber:
         """New rows whose effects the fit cannot tell."""
         return None
 
-    def known_classes(self, batch: Batch, names: Sequence[str]) -> tuple[Codes, Keys] | None:
+    def known_classes(self, batch: Batch, names: Sequence[str]) -> "tuple[Codes, Keys] | None":
         """Each row's class by these columns, and their keys, if they are already numbered."""
         return None
 

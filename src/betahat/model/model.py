@@ -11,7 +11,6 @@ from betahat.algebra.moments import Moments
 from betahat.algebra.solution import Solution, solve
 from betahat.design.coding import Coding, coding_of
 from betahat.design.design import Design
-from betahat.design.state import with_state
 from betahat.formula.functions import columns_in
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN, SAVED_DIGITS
@@ -156,6 +155,8 @@ def fit_model(design: Design, source: Source) -> tuple[Model, Source]:
         found = absorb(design, source)
         return refined(solved_within(found.design, found.moments, found.effects), found.source), found.source
     if design.bases:
+        from betahat.design.state import with_state
+
         design = with_state(design, source)
     return refined(solved(design, accumulate(design, source), source.threads), source), source
 

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from betahat.algebra.solution import Solution
-from betahat.design.kinship import inputs_of
 from betahat.kernels.eliminate import SAVED_DIGITS
 from betahat.model.model import Model
 from betahat.support.arrays import Floats, Integers
@@ -80,6 +79,8 @@ def _spreads(model: Model) -> Floats:
 
 def _may_be_rounded_apart(model: Model, columns: Integers) -> bool:
     """Not if they are all whole numbers, nor if some are computed from the same data."""
+    from betahat.design.kinship import inputs_of
+
     noise = model.coding.system(model.moments).noise[columns]
     if (noise[:, 0] < 1e-20).all() and not noise[:, 1].any():
         return False

@@ -13,12 +13,10 @@ from betahat.algebra.moments import Layout, Moments
 from betahat.algebra.solution import ARITHMETIC, Solution, System, solve
 from betahat.design.coding import Coding
 from betahat.design.design import Design
-from betahat.design.kinship import kinship_of
 from betahat.design.values import NO_SHARE, WHOLE_SHARE
 from betahat.kernels import eliminate as kernel
 from betahat.kernels.double import Doubles
 from betahat.model.stack import Stack
-from betahat.model.unchanged import Checksum, require_unchanged
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.classes import record
@@ -70,6 +68,8 @@ def second_pass(model: Stack, source: Source) -> Solution | None:
 
 def _unresolved(design: Design, coding: Coding, first: Solution) -> list[int]:
     """Aliased columns that may only be too fine for the moments, as the cube of ten minutes of timestamps is."""
+    from betahat.design.kinship import kinship_of
+
     nearly_lost: Mask = first.kept & (np.sqrt(first.pivots) < NEARLY_LOST * first.lengths[:-1])
     if not nearly_lost.any() or (kinship := kinship_of(design, coding.terms)) is None:
         return []
@@ -107,6 +107,8 @@ class _Pass:
 
     def run(self, source: Source) -> tuple[Moments, float]:
         """The moments of those combinations, and Σ w·(1 - leverage)·y² if the fit seemed exact."""
+        from betahat.model.unchanged import Checksum, require_unchanged
+
         model, count = self.model, len(self.used)
         moments, first = model.moments, model.solution
         response = np.eye(1, first.terms + 1, first.terms)

@@ -11,22 +11,18 @@ import numpy as np
 from betahat.design.choosing import condition_of
 from betahat.design.crossing import uncrossed
 from betahat.design.design import Design, columns_used, shifts_used
-from betahat.design.named_levels import watching_levels
 from betahat.design.order import UNORDERED, Order
 from betahat.design.roles import ROW_OPTIONS, Roles, possible_columns
-from betahat.design.state import FIX_THE_BASIS
 from betahat.formula.functions import columns_in, function_of
 from betahat.formula.lags import own_columns, unlagged
 from betahat.formula.syntax import Name, Shifted, Text, render, walk
 from betahat.formula.terms import Formula, expand, read, refuse_ambiguous_names
-from betahat.sources.agreement import disagreement
 from betahat.sources.array_options import array_column, array_option
 from betahat.sources.base import KIND_WORDS, Field, Kind, MemorySource, Numbers, Source
 from betahat.sources.columns import JoinedSource, aligned
 from betahat.sources.distributed import is_dask_array
 from betahat.sources.matrix import MatrixSource, SideBySide, matrix_source
 from betahat.sources.opening import as_frame, as_whole_frame, is_streamed, open_source, with_text
-from betahat.sources.selection import InZones
 from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, quoted, require_choice
 
@@ -129,6 +125,8 @@ def bind(request: Request) -> tuple[Design, Source]:
         source.threads = int(threads)
     roles = roles.among(source.names) if given else roles
     if "where" in given:
+        from betahat.design.named_levels import watching_levels
+
         source = watching_levels(source, roles.node("where"))
     if request.crossed:
         roles = replace(roles, required=uncrossed(roles.required, request.crossed, source.names))
@@ -147,6 +145,7 @@ def bind(request: Request) -> tuple[Design, Source]:
 
 
 def _with_lags(formula: Formula, roles: Roles, base: Source, by: Sequence[str]) -> tuple[Design, Source]:
+    from betahat.design.state import FIX_THE_BASIS
     from betahat.model.lagged_source import LaggedSource
 
     names, shifts, _ = _plan(formula, roles)
@@ -294,6 +293,8 @@ def new_data(
     `fitted` says how the fit's own rows were read.
     Columns in `text` are read from files as they are written, even if these rows look like numbers.
     """
+    from betahat.sources.agreement import disagreement
+
     given = {name: values for name, values in (arrays or {}).items() if values is not None}
     shifts, order = [shift for shift in design.shifts if shift.text in (*names, *optional)], design.roles.order
     own = [*unlagged(names, shifts), *(order.columns if shifts else ())]
@@ -349,6 +350,8 @@ def zones_of_dates(design: Design, fitted: Mapping[str, Field]) -> dict[str, str
 
 
 def _in_zones(source: Source, zones: Mapping[str, str | None]) -> Source:
+    from betahat.sources.selection import InZones
+
     if [field.zone for field in source.schema(list(zones))] == list(zones.values()):
         return source
     source.require_local("Comparing a date with times in another zone than the fit's")

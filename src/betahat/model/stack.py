@@ -11,13 +11,13 @@ from betahat.design.coding import Coding
 from betahat.design.design import Design
 from betahat.kernels.double import Doubles
 from betahat.model.absorber import NOTHING, Absorber
-from betahat.model.group_moments import NOBS, USED, Groups
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 if TYPE_CHECKING:
     from betahat.model.absorb.basis import Widening
+    from betahat.model.group_moments import Groups
 
 
 @record(eq=False)
@@ -31,7 +31,7 @@ class Stack:
     coding: Coding
     solution: Solution
     absorber: Absorber = field(default=NOTHING, kw_only=True)
-    groups: Groups | None = field(default=None, kw_only=True)
+    groups: "Groups | None" = field(default=None, kw_only=True)
     #: Further coordinates, for the covariance of a prediction.
     widening: "Widening | None" = field(default=None, kw_only=True)
 
@@ -49,10 +49,14 @@ class Stack:
 
     @lazy
     def rows_used(self) -> Integers:
+        from betahat.model.group_moments import USED
+
         return np.array([self.moments.tally.used]) if self.groups is None else self.groups.counted(USED)
 
     @lazy
     def observations(self) -> Integers:
+        from betahat.model.group_moments import NOBS
+
         return np.array([self.moments.tally.nobs]) if self.groups is None else self.groups.counted(NOBS)
 
     @property

@@ -7,7 +7,6 @@ from typing import Any
 from betahat.algebra.moments import Moments
 from betahat.design.design import Design, label
 from betahat.design.screening import batch_moments
-from betahat.design.sparse_pass import sparse_moments
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Source
 from betahat.support.errors import DataError, NothingToFitError, counted, listing, quoted
@@ -29,6 +28,8 @@ def merged(design: Design, first: Moments, second: Moments) -> Moments:
 def accumulate(design: Design, source: Source) -> Moments:
     """The one pass."""
     if len(design.products) > _NARROW:
+        from betahat.design.sparse_pass import sparse_moments
+
         if found := sparse_moments(design, source):
             return found
         source = _within_memory(source, len(design.products))

@@ -11,9 +11,7 @@ import numpy as np
 from betahat.sources.base import Field, MemorySource, Source
 from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
 from betahat.sources.distributed import open_distributed
-from betahat.sources.files.options import File
 from betahat.sources.matrix import MatrixSource, is_sparse
-from betahat.sources.query import Query
 from betahat.support.arrays import Array
 from betahat.support.classes import record
 from betahat.support.errors import DataError
@@ -102,12 +100,16 @@ def _is_path(data: object) -> bool:
 
 
 def is_file(data: object) -> bool:
+    from betahat.sources.files.options import File
+
     several = isinstance(data, list | tuple) and len(data) > 0 and all(map(_is_path, data))
     return isinstance(data, File) or _is_path(data) or several
 
 
 def with_text(data: Any, names: Sequence[str]) -> Any:
     """The same data, with these columns read as text if they come from files."""
+    from betahat.sources.files.options import File
+
     if not names or not is_file(data):
         return data
     file = data if isinstance(data, File) else File(data)
@@ -116,6 +118,8 @@ def with_text(data: Any, names: Sequence[str]) -> Any:
 
 def is_streamed(data: object) -> bool:
     """Whether this is a table that is read piece by piece, rather than an array or a frame in memory."""
+    from betahat.sources.query import Query
+
     return (
         is_file(data)
         or isinstance(data, Iterator | Query)
@@ -151,6 +155,8 @@ def open_source(
 
 
 def _open_files(data: Any, needs: Needs) -> Source | None:
+    from betahat.sources.files.options import File
+
     if isinstance(data, io.IOBase):
         raise DataError("The data cannot be an open file. Give its path, or read it into a frame first.")
     if not is_file(data):
@@ -174,6 +180,8 @@ def _open_lazy(data: Any, needs: Needs) -> Source | None:
 
 
 def _open_query(data: Any, needs: Needs) -> Source | None:
+    from betahat.sources.query import Query
+
     if not isinstance(data, Query):
         return None
     require_polars_threads("A query")
