@@ -37,6 +37,8 @@ def field_of(name: str, dtype: pl.DataType) -> Field:
 def convert(series: pl.Series, *, is_ordered: bool = True) -> Column:
     """`is_ordered` says whether the order of an Enum's levels is the user's own."""
     dtype = series.dtype
+    if isinstance(dtype, pl.Float64):
+        return Numbers(series.to_numpy())
     field = field_of(series.name, dtype)
     if field.kind == "label":
         return _labels(series, is_ordered)

@@ -64,7 +64,8 @@ class HeldSource(MemorySource):
         return tuple(field_of_column(self._columns[name]) for name in names)
 
     def column(self, name: str, start: int, stop: int) -> Column:
-        return taken(self._columns[name], slice(start, stop))
+        column = self._columns[name]
+        return column if stop - start == self.length else taken(column, slice(start, stop))
 
 
 class HeldBatches(Source):

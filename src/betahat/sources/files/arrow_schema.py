@@ -10,7 +10,7 @@ from io import BytesIO
 
 import polars as pl
 from arro3 import io
-from arro3.core import DataType, RecordBatchReader
+from arro3.core import RecordBatchReader
 
 from betahat.sources.files.dictionaries import has_pyarrow, read_dictionaries
 from betahat.sources.files.options import setting
@@ -45,9 +45,9 @@ def _footer_alone(path: str) -> BytesIO:
     return BytesIO(footer + _TRAILER.pack(size, magic))
 
 
-def _name_of(kind: DataType | None) -> str:
-    """Such as Int64. arro3's own tests of a type are not all right."""
-    return re.split(r"[<>(]", repr(kind))[1]
+def _name_of(description: str) -> str:
+    """Such as Int64, from a type's repr. arro3's own tests of a type are not all right."""
+    return re.split(r"[<>(]", description)[1]
 
 
 class ArrowSchema:
@@ -64,28 +64,31 @@ class ArrowSchema:
             self._fields = [schema.field(k) for k in range(len(schema))]
             types = [field.type for field in self._fields]
         self.names = [field.name for field in self._fields]
-        self._value_types = {k: kind.value_type for k, kind in enumerate(types) if _name_of(kind) == "Dictionary"}
+        descriptions = list(map(repr, types))
+        distinct = {description: _name_of(description) for description in descriptions}
+        kinds = [distinct[description] for description in descriptions]
+        self._value_types = {k: types[k].value_type for k, kind in enumerate(kinds) if kind == "Dictionary"}
         # polars marks its own categoricals, and reads them as it wrote them.
         self.categorical = {
             k for k in self._value_types if not any(key.startswith(b"_PL_") for key in self._fields[k].metadata)
         }
-        self.too_wide = {k for k, kind in enumerate(types) if _name_of(kind) == "Decimal256"}
-        for field, kind in zip(self._fields, types, strict=True):
-            if _name_of(kind) == "RunEndEncoded":
+        self.too_wide = {k for k, kind in enumerate(kinds) if kind == "Decimal256"}
+        for field, kind in zip(self._fields, kinds, strict=True):
+            if kind == "RunEndEncoded":
                 raise DataError(
                     f"Column {quoted(field.name)} of {title} is run-end encoded, which polars cannot read. "
                     "Write the file without that encoding, or pass it as a pyarrow Table."
                 )
-            if _name_of(kind) == "Interval":
+            if kind == "Interval":
                 raise DataError(
                     f"Column {quoted(field.name)} of {title} holds intervals, which polars cannot read. "
                     "Write the file without it, or pass it as a pyarrow Table."
                 )
-        self.zones = [zone for kind in types for zone in _ZONE.findall(repr(kind))]
+        self.zones = [zone for description in distinct for zone in _ZONE.findall(description)]
 
     def require_dictionaries(self, wanted: str) -> None:
         for k, kind in self._value_types.items():
-            if self._layout == "parquet" and not _DECODED.fullmatch(_name_of(kind)) and not has_pyarrow():
+            if self._layout == "parquet" and not _DECODED.fullmatch(_name_of(repr(kind))) and not has_pyarrow():
                 raise DataError(
                     f"The order of the categories of {quoted(wanted)} cannot be read from {self._title}, because of "
                     f"the type of the categorical {quoted(self.names[k])}. Install pyarrow, "

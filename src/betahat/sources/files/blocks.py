@@ -13,6 +13,12 @@ PART_BYTES = BLOCK_BYTES // 3
 SAMPLE_BYTES = 64 << 10
 MAX_LINE_BYTES = 32 << 20
 _MOST_LINES_IN_A_CELL = 1000
+_COLUMNS_TO_A_BLOCK, _MOST_WIDENING = 1000, 3
+
+
+def widened(size: int, columns: int) -> int:
+    """Each column that is read costs some Python in each block, so very many of them get larger blocks."""
+    return size * min(1 + columns // _COLUMNS_TO_A_BLOCK, _MOST_WIDENING)
 
 
 def read_blocks(stream: IO[bytes], size: int, name: str, *, quotes: bool, start: bytes) -> Iterator[bytes]:

@@ -149,7 +149,7 @@ class CellTable(FileTable):
             return values
 
         self._input.begin_pass()
-        is_trial = any(reader.content == "number" and reader.reading == TEXT for reader in readers.values())
+        is_trial = any(reader.content == "number" and reader.reading.is_text for reader in readers.values())
         found = self._cells.grids(types, blocks.BLOCK_BYTES, is_trial=is_trial)
         grids: Iterator[CellGrid] = (grid for grid in found if grid.frame.height)
         if len(self._cells.header) == 1 and self._cells.made_by_people:

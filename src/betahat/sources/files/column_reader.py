@@ -1,9 +1,9 @@
 """What a column of cells holds, and its values. A cell that does not fit is an error, never a guess."""
 
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Collection
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Literal, NoReturn
 
 import numpy as np
@@ -24,9 +24,12 @@ from betahat.support.errors import DataError, quoted
 
 Content = Literal["number", "boolean", "time", "duration", "label"]
 
-_INTEGER = re.compile(r"(?:-?[0-9]{1,18})?")
-_FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
-_COMMA_FLOAT = re.compile(_FLOAT.pattern.replace(r"\.", ","))
+_INTEGER = r"-?[0-9]{1,18}+"
+_FLOAT = r"-?[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
+#: For cells that are joined by line ends, and may be empty.
+_INTEGERS, _FLOATS, _COMMA_FLOATS = (
+    re.compile(f"(?:(?:{cell})?+\n)*+") for cell in (_INTEGER, _FLOAT, _FLOAT.replace(r"\.", ","))
+)
 _WORDS_AND_CODES = re.compile(r"[^\W\d_][^\W\d]*(?:,?[ -][^\W\d]+)*(?:[ -]?[0-9]+)?")
 _SPECIAL_WORDS = {*MISSING_MARKS, "true", "false", "inf", "infinity"}
 _TRUTHS = {"true": True, "false": False}
@@ -54,8 +57,18 @@ def _reject_unplaced(_chosen: pl.Series, _complaint: str) -> NoReturn:
     raise _UnplacedError
 
 
-def _only(pattern: re.Pattern[str], cells: Iterable[str]) -> bool:
-    return all(map(pattern.fullmatch, cells))
+def _only(pattern: re.Pattern[str], cells: Collection[str]) -> bool:
+    lines = "\n".join([*cells, ""])
+    return bool(pattern.fullmatch(lines)) and lines.count("\n") == len(cells)
+
+
+def _decimal_of(cells: Collection[str], known: str | None) -> str | None:
+    """The mark of bare numbers: "" if they leave it open, and None if there are other cells."""
+    for mark, pattern in (".", _FLOATS), (",", _COMMA_FLOATS):
+        if known in (None, mark) and _only(pattern, cells):
+            pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
+            return mark if known or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)) else ""
+    return None
 
 
 class ColumnReader:
@@ -66,7 +79,7 @@ class ColumnReader:
         self._as_written = as_written and not category
         self.content: Content | None = "label" if name in file.text else None
         self._na = [token for token in file.na or () if token]
-        self._na_numbers = [float(token) for token in self._na if _FLOAT.fullmatch(token)]
+        self._na_numbers = [float(token) for token in self._na if re.fullmatch(_FLOAT, token)]
         self._integers, self._is_empty = True, False
         #: Whether the last cells seen were numbers that polars can parse, or else the one mark for a missing value.
         self._plain = False
@@ -82,7 +95,10 @@ class ColumnReader:
         self._dates_as_labels: Dates | None = None
         self._levels_like_missing: set[str] = set()
         self._level_like_total: str | None = None
-        self._vocabulary = Vocabulary()
+
+    @cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary()
 
     @property
     def field(self) -> Field | None:
@@ -106,30 +122,36 @@ class ColumnReader:
         has_commas = self._numerals.decimal == "," and not self._integers
         return Reading(pl.Int64 if self._integers else pl.Float64, has_commas, self._missing_mark)
 
-    def glance(self, cells: Set[str]) -> None:
+    def glance(self, cells: Collection[str]) -> None:
         """Settle a column of plain numbers or of words from its first cells, which is much quicker than `learn`."""
         if self.content:
             return
-        # Most columns hold nothing else, and need no look for marks or padding.
-        is_bare = not self._na and _only(_FLOAT, cells)
-        marks = set() if is_bare else {cell for cell in cells if self._is_mark(cell.strip())}
-        # polars takes one mark for a missing value, and no padding after a number.
-        is_plain = is_bare or (len(marks) < 2 and not any(cell.endswith(" ") for cell in cells))
-        cells = cells if is_bare else {cell.strip(" ") for cell in cells - marks}
-        if not any(cells):
+        marks: set[str] = set()
+        others, is_padded = cells, False
+        # Most columns hold nothing but bare numbers, and need no look for marks or padding.
+        if self._na or (decimal := _decimal_of(cells, self._numerals.decimal)) is None:
+            distinct = set(cells)
+            # A cell that ends in a digit is a mark only if the user says so.
+            odd = distinct if self._na else [cell for cell in distinct if not cell[-1:].isdigit()]
+            marks = {cell for cell in odd if self._is_mark(cell.strip())}
+            is_padded = any(cell.endswith(" ") for cell in odd)
+            others = [cell.strip(" ") for cell in distinct - marks]
+            decimal = _decimal_of(others, self._numerals.decimal)
+        if not any(others):
             return
+        # polars takes one mark for a missing value, and no padding after a number.
+        is_plain, are_integers = len(marks) < 2 and not is_padded, _only(_INTEGERS, others)
         if self._category:
-            are_integers = _only(_INTEGER, cells)
-            self.content = "label" if not are_integers and any(map(self._is_word, cells)) else None
+            self.content = "label" if not are_integers and any(map(self._is_word, others)) else None
             self._plain = is_plain and not self._na and are_integers
             self._missing_mark = min(marks, default=None)
             return
-        if not _only(_INTEGER, cells):
-            if not (decimal := self._plain_decimal(cells, is_bare)):
+        if not are_integers:
+            if not decimal:
                 return
             self._integers, self._numerals.decimal = False, decimal
         self.content, self._plain, self._missing_mark = "number", is_plain, min(marks, default=None)
-        if any(cell.strip("-0.,") for cell in cells):
+        if any(cell.strip("-0.,") for cell in others):
             self._numerals.percent = False
 
     def _is_mark(self, cell: str) -> bool:
@@ -140,14 +162,6 @@ class ColumnReader:
         if not _WORDS_AND_CODES.fullmatch(cell) or cell.lower() in _SPECIAL_WORDS:
             return False
         return cell not in self._na and not is_total_label(cell) and not starts_with_currency(cell)
-
-    def _plain_decimal(self, cells: Set[str], are_floats: bool) -> str | None:
-        for mark, pattern in (".", _FLOAT), (",", _COMMA_FLOAT):
-            if self._numerals.decimal in (None, mark) and ((are_floats and mark == ".") or _only(pattern, cells)):
-                pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
-                if self._numerals.decimal or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)):
-                    return mark
-        return None
 
     @property
     def habits(self) -> Habits:
@@ -286,7 +300,7 @@ class ColumnReader:
 
     def read(self, cells: pl.Series, lines: Lines) -> pl.Series:
         cells = self._unspelt(cells)
-        if cells.dtype != pl.String:
+        if not isinstance(cells.dtype, pl.String):
             if self._category and cells.count():
                 least: int = cells.min()  # type: ignore[assignment]
                 self._note_width(len(str(least if least >= 0 else cells.abs().min())))

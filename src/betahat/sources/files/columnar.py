@@ -49,6 +49,10 @@ def _lengths(frame: pl.DataFrame, paths: Sequence[str]) -> Array:
     return np.array([found.get(path, 0) for path in paths])
 
 
+def _is_in_nanoseconds(dtype: pl.DataType) -> bool:
+    return isinstance(dtype, pl.Datetime) and dtype == pl.Datetime("ns")
+
+
 def _at_a_limit(ticks: pl.Series) -> bool:
     return ticks.max() == 2**63 - 1 or ticks.min() == -(2**63)
 
@@ -119,7 +123,7 @@ class TypedTable(FileTable):
         position = self._stored[name]
         if position in self._too_wide:
             raise self._decimal_too_wide(name)
-        if self._types[position] == pl.Null:
+        if isinstance(self._types[position], pl.Null):
             return None
         field = field_of(name, self._types[position])
         return LABEL if position in self._categorical or name in self._request.file.text else field
@@ -138,7 +142,7 @@ class TypedTable(FileTable):
         """polars refuses files whose columns differ in type from this one's."""
         positions = [self._stored[name] for name in names]
         # Dictionaries differ from file to file, and times in nanoseconds may have been clamped.
-        is_plain = all(at not in self._categorical and self._types[at] != pl.Datetime("ns") for at in positions)
+        is_plain = all(at not in self._categorical and not _is_in_nanoseconds(self._types[at]) for at in positions)
         if self._layout != "parquet" or not names or not is_plain:
             return None
         paths, most_rows = [os.path.abspath(other.path) for other in others], _MOST_CELLS_JOINED // len(names)
@@ -148,7 +152,7 @@ class TypedTable(FileTable):
                 scan = pl.scan_parquet(
                     paths, glob=False, hive_partitioning=False, schema=self._schema, include_file_paths=path_column
                 )
-                chosen = [*map(self._chosen, names), *filter(None, [path_column])]
+                chosen = [*self._all_chosen(names), *filter(None, [path_column])]
                 frame = scan.select(chosen).head(most_rows).collect()
         except DataError:
             return None
@@ -162,13 +166,20 @@ class TypedTable(FileTable):
             return self._frame.select(pl.nth(self._stored[name]).hash().max()).collect(engine="streaming")
 
         with self._polars(), self._naming_bytes(names, read_alone):
-            chosen = (self._frame.slice(start) if start else self._frame).select(map(self._chosen, names))
+            chosen = (self._frame.slice(start) if start else self._frame).select(self._all_chosen(names))
             for frame in [chosen.collect()] if self.length <= rows else collect_in_batches(chosen, rows):
                 if self._widen_clamped(frame):
                     yield from self._frames(names, rows, start)
                     return
                 yield frame
                 start += frame.height
+
+    def _all_chosen(self, names: Sequence[str]) -> list[pl.Expr]:
+        positions, stored_names = [self._stored[name] for name in names], self._schema.names()
+        are_as_stored = list(names) == [stored_names[at] for at in positions]
+        if are_as_stored and not (self._request.file.na or self._request.as_written):
+            return [pl.nth(positions)]
+        return list(map(self._chosen, names))
 
     def _chosen(self, name: str) -> pl.Expr:
         column, dtype = pl.nth(self._stored[name]), self._types[self._stored[name]]
@@ -182,9 +193,10 @@ class TypedTable(FileTable):
 
         Those are INT96 times, as Spark writes, which polars clamps. For any other column it refuses the unit.
         """
-        for series in frame.iter_columns() if self._layout == "parquet" else ():
-            if series.dtype == pl.Datetime("ns") and _at_a_limit(series.to_physical()):
-                position, types = self._stored[series.name], list(self._types)
+        for name in frame.columns if self._layout == "parquet" else ():
+            position = self._stored[name]
+            if _is_in_nanoseconds(self._types[position]) and _at_a_limit(frame[name].to_physical()):
+                types = list(self._types)
                 types[position] = pl.Datetime("us")
                 wider = self._scan_parquet(dict(zip(self._schema.names(), types, strict=True)))
                 with suppress(pl.exceptions.SchemaError):
@@ -239,7 +251,8 @@ class TypedTable(FileTable):
     def _column(
         self, frame: pl.DataFrame, categories: Mapping[str, Categories], name: str, start: int, stop: int
     ) -> Column:
-        series = frame.get_column(name).slice(start, stop - start)
+        series = frame.get_column(name)
+        series = series if stop - start == len(series) else series.slice(start, stop - start)
         if name in categories:
             return categories[name].of(series)
         column = convert(series)

@@ -3,7 +3,7 @@
 polars pads a short row and cuts a long one in silence, so the shape of the block is checked first.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate, pairwise
@@ -25,6 +25,8 @@ _HIDDEN_POINT = "\x02"
 _FEW_BLANKS = 16
 _NULL = pl.Series("0", [None])
 
+Dtypes = Mapping[int, type[pl.DataType]]
+
 
 @dataclass(frozen=True)
 class Dialect:
@@ -44,11 +46,11 @@ class Decoded(NamedTuple):
     line_count: int
     last_row: bytes
     has_unnamed_text: bool
+    #: The type of each column, by position. A column of labels that was skipped has none.
+    dtypes: Dtypes
 
     def columns_of_kind(self, *, text: bool) -> set[int]:
-        """A column of labels that was skipped is of neither."""
-        kinds = zip(self.frame.columns, self.frame.dtypes, strict=True)
-        return {int(name) for name, dtype in kinds if dtype != pl.Null and (dtype == pl.String) == text}
+        return {position for position, dtype in self.dtypes.items() if (dtype is pl.String) == text}
 
 
 class _Rows(NamedTuple):
@@ -80,7 +82,7 @@ def decode(block: bytes, dialect: Dialect, types: Types) -> Decoded | None:
         del read[0]
     parse = partial(_parse, block[rows.start_byte :], dialect.sep, outline.has_quotes, rows.first_cells)
     if (frame := parse(read)) is None:
-        frame = parse(dict.fromkeys(read, TEXT))
+        frame = parse(read := dict.fromkeys(read, TEXT))
     if frame is None or frame.height != rows.height:
         return None
     if rows.has_unnamed and _has_number(frame[str(dialect.named)]):
@@ -88,19 +90,20 @@ def decode(block: bytes, dialect: Dialect, types: Types) -> Decoded | None:
     frame = _only(frame, rows.filled)
     if skips_labels:
         frame.insert_column(0, _NULL.new_from_index(0, frame.height))
-    return Decoded(frame, rows.offsets, outline.lines, rows.last, rows.has_unnamed)
+    return Decoded(frame, rows.offsets, outline.lines, rows.last, rows.has_unnamed, _dtypes(read))
 
 
 def joined(parts: Sequence[Decoded], types: Types) -> Decoded:
     """Parts that hold text in the same columns. Each column is in one piece, which the checks and the fit share."""
-    frames = [part.frame for part in parts]
-    if any(frame.schema != frames[0].schema for frame in frames[1:]):
+    frames, dtypes = [part.frame for part in parts], parts[0].dtypes
+    if any(part.dtypes != dtypes for part in parts):
         frames = [pl.concat([frame.select(map(str, types)) for frame in frames], how="vertical_relaxed")]
+        dtypes = {at: type(dtype) for at, dtype in zip(types, frames[0].dtypes, strict=True) if dtype != pl.Null}
     *lines_above, line_count = accumulate((part.line_count for part in parts), initial=0)
     offsets = partial(_joined_offsets, [part.offsets for part in parts], lines_above)
     has_unnamed_text = any(part.has_unnamed_text for part in parts)
     frame = reduce(pl.DataFrame.vstack, frames).rechunk()
-    return Decoded(frame, offsets, line_count, parts[-1].last_row, has_unnamed_text)
+    return Decoded(frame, offsets, line_count, parts[-1].last_row, has_unnamed_text, dtypes)
 
 
 def _joined_offsets(offsets: Sequence[Callable[[], Array]], lines_above: Sequence[int]) -> Array:
@@ -195,15 +198,20 @@ def _single_spaced(block: bytes, quoting: bool) -> bytes:
     return data.compress(kept).tobytes()
 
 
+def _dtypes(types: Types) -> Dtypes:
+    """polars takes one decimal mark for all columns."""
+    commas = any(reading.decimal_comma for reading in types.values())
+    return {
+        position: pl.String if commas and reading.dtype is pl.Float64 and not reading.decimal_comma else reading.dtype
+        for position, reading in types.items()
+    }
+
+
 def _parse(block: bytes, sep: str, quoting: bool, fields: int, types: Types) -> pl.DataFrame | None:
     if block.startswith(_ZLIB_MARKS) or max(types) >= fields:
         return None
     commas = any(reading.decimal_comma for reading in types.values())
-    dtypes = {
-        # polars takes one decimal mark for all columns.
-        position: pl.String if commas and reading.dtype == pl.Float64 and not reading.decimal_comma else reading.dtype
-        for position, reading in types.items()
-    }
+    dtypes = _dtypes(types)
     hides_points = commas and b"." in block
     if hides_points:
         if _HIDDEN_POINT.encode() in block:

@@ -113,7 +113,7 @@ class Delimited(GridCells):
         footer: list[bytes] = []
         reuse_freed_memory()
         part_size = min(size, blocks.PART_BYTES)
-        body = self._body(part_size, footer)
+        body = self._body(blocks.widened(part_size, len(types)), footer)
         for parts in self._decoder.blocks(body, types, size // part_size, is_trial=is_trial):
             texts = [pending, *(part.text for part in parts)]
             decoded = self._decoder.of_text(b"".join(texts), types) if pending else self._decoder.whole(parts, types)

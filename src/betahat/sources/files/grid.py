@@ -1,7 +1,6 @@
 """What delimited text, JSON Lines and spreadsheets share: cells whose meaning is still to be found."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from betahat.sources.files.header import Record, is_value, used_width
+from betahat.sources.files.header import Record, are_mostly_values, used_width
 from betahat.sources.files.inputs import Input
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import listing
@@ -28,6 +27,10 @@ class Reading(NamedTuple):
     only_words: bool = False
     #: Whether 007 differs from 7, so that such cells must come as text.
     is_code: bool = False
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype is pl.String and not self.only_words
 
     @property
     def needs_spelling(self) -> bool:
@@ -129,9 +132,9 @@ class GridCells(ABC):
         """The number of columns up to the last that has a name."""
         return used_width(self.header)
 
-    def first_cells(self, position: int) -> set[str]:
-        """The distinct cells of the sample in one column."""
-        return set(*self._sample_columns[position : position + 1])
+    def first_cells(self, position: int) -> Sequence[str]:
+        """The cells of the sample in one column."""
+        return self._sample_columns[position] if position < len(self._sample_columns) else ()
 
     @cached_property
     def _sample_columns(self) -> list[tuple[str, ...]]:
@@ -140,8 +143,7 @@ class GridCells(ABC):
     @cached_property
     def numeric_columns(self) -> set[int]:
         """Those in which most of the first rows have a number or a date."""
-        counts = Counter(at for row in self.sample[:_ROWS_JUDGED] for at, cell in enumerate(row) if is_value(cell))
-        return {at for at, count in counts.items() if 2 * count > len(self.sample[:_ROWS_JUDGED])}
+        return {at for at, cells in enumerate(self._sample_columns) if are_mostly_values(cells[:_ROWS_JUDGED])}
 
     def check_column(self, position: int) -> None:  # noqa: B027
         """Refuse a column whose cells would come out as something other than what they hold."""

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 HEAD_ROWS = 120
@@ -60,6 +61,11 @@ def _all_folded(cells: Sequence[str]) -> Iterator[str]:
 def is_value(cell: str) -> bool:
     """Whether it starts as a number or a date does, in any style."""
     return bool(_VALUE.match(cell))
+
+
+def are_mostly_values(cells: Sequence[str]) -> bool:
+    half = len(cells) // 2
+    return next(islice(filter(_VALUE.match, cells), half, None), None) is not None
 
 
 def is_bare_value(cell: str) -> bool:

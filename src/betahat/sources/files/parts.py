@@ -50,7 +50,7 @@ class PartDecoder:
         decoded = [part.decoded for part in parts if part.decoded]
         if len(decoded) < len(parts):
             return self.of_text(b"".join(part.text for part in parts), types) if len(parts) > 1 else None
-        texts = {at for at, reading in types.items() if reading == TEXT}
+        texts = {at for at, reading in types.items() if reading.is_text}
         texts.update(*(each.columns_of_kind(text=True) & types.keys() for each in decoded))
         widened = {at: TEXT if at in texts else reading for at, reading in types.items()}
         for place, part in enumerate(parts):

@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,6 +13,8 @@ from betahat.support.errors import quoted
 
 _NEGATIVE_NINES = re.compile(r"-99+(\.9+)?")
 _OTHER_CODES = re.compile(r"-[19]|99+(\.9+)?|-?99+[78]|-?([1-8])\2\2+|-?3276[78]|65535")
+_ANY_CODE = re.compile(f"{_OTHER_CODES.pattern}|{_NEGATIVE_NINES.pattern}")
+_LEAST_WITH_DECIMALS = 99
 #: How far a value must lie from the rest, in multiples of their range. The more it looks like a code, the nearer.
 _NINES_GAP, _CODE_GAP, _ANY_GAP = 1, 4, 50
 #: A column with fewer values is a design, such as doses, and one of them may be far out on purpose.
@@ -70,7 +71,7 @@ class _Range:
 
     def __init__(self) -> None:
         self._low, self._high = math.inf, -math.inf
-        self._suspects: Counter[str] = Counter()
+        self._suspects: dict[str, int] = {}
 
     def see(self, values: Array) -> None:
         for _ in range(_MOST_CODES_AT_ONE_END + 1):
@@ -79,15 +80,15 @@ class _Range:
             if not (suspects := [end for end in ends if _is_suspect(end, values)]):
                 break
             for suspect in suspects:
-                others = values[values != suspect]
-                self._suspects[_written(suspect, values)] += len(values) - len(others)
+                others, text = values[values != suspect], _written(suspect, values)
+                self._suspects[text] = self._suspects.get(text, 0) + len(values) - len(others)
                 values = others
         if not math.isnan(low):
             self._low, self._high = min(self._low, low), max(self._high, high)
 
     def warning(self, name: str, *, sampled: bool) -> str | None:
         low, high, found = self._low, self._high, []
-        if low >= high:
+        if low >= high or not self._suspects:
             return None
         # Nearest first, since each that is passed as ordinary widens the range.
         for text in sorted(self._suspects, key=lambda text: _gap(float(text), self._low, self._high)):
@@ -125,9 +126,13 @@ def _is_suspect(extreme: float, values: Array) -> bool:
     """A cheap first test, which a sample's narrower range can only make easier to pass."""
     if extreme == 0 or math.isinf(extreme):
         return False
-    text = _written(extreme, values)
-    if _NEGATIVE_NINES.fullmatch(text) or _OTHER_CODES.fullmatch(text):
+    if (extreme.is_integer() or abs(extreme) > _LEAST_WITH_DECIMALS) and _ANY_CODE.fullmatch(_written(extreme, values)):
         return True
     sample = values[:: len(values) // _SAMPLE + 1]
+    # Two ordinary values mostly show a range that is wide enough.
+    first, last = sample.item(0), sample.item(-1)
+    if extreme not in (first, last) and abs(extreme - first) < (_ANY_GAP - 1) * abs(last - first):
+        return False
     others = sample[sample != extreme]
-    return _is_far(text, *extremes(others)) and len(np.unique(others[~np.isnan(others)])) >= _LEAST_DISTINCT
+    is_far = _is_far(_written(extreme, values), *extremes(others))
+    return is_far and len(np.unique(others[~np.isnan(others)])) >= _LEAST_DISTINCT

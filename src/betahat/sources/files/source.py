@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from copy import copy
 from dataclasses import replace
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 from betahat.sources.agreement import disagreement, joined
 from betahat.sources.base import NUMBER, Column, Condition, Field, Source
@@ -204,7 +204,7 @@ class FileSource(StreamSource):
         fitted, na = self._request.fitted, self._request.file.na
         given = Habits(None if na is None else tuple(na))
         earlier = {
-            name: joined(field._replace(habits=given), fitted.get(name, NUMBER))
+            name: _as_given(field, given, fitted.get(name, NUMBER))
             for name, field in zip(names, self.schema(names), strict=True)
         }
         measured = [name for name in names if earlier[name].kind == "number" and name not in self._request.labels]
@@ -216,7 +216,7 @@ class FileSource(StreamSource):
             for piece in pieces:
                 _require_agreement(piece, table, earlier)
                 yield _watched(piece, table, watch)
-            earlier = {name: joined(field, _as_read(table, name, field)) for name, field in earlier.items()}
+            earlier = {name: _with_habits(field, table.habits(name)) for name, field in earlier.items()}
             notes.update(dict.fromkeys(table.notes()))
             if table.depends_on_condition():
                 findings.only_under = self._condition_text()
@@ -252,8 +252,15 @@ def _resume(table: FileTable, earlier: Mapping[str, Field]) -> None:
         table.resume(name, field.kind, field.habits or _NO_HABITS)
 
 
-def _as_read(table: FileTable, name: str, field: Field) -> Field:
-    return field._replace(habits=table.habits(name))
+# Cached, because the columns of a wide file are mostly alike.
+@lru_cache(64)
+def _as_given(field: Field, given: Habits, fitted: Field) -> Field:
+    return joined(field._replace(habits=given), fitted)
+
+
+@lru_cache(64)
+def _with_habits(field: Field, habits: Habits) -> Field:
+    return joined(field, field._replace(habits=habits))
 
 
 def _require_same_kinds(table: FileTable, earlier: Mapping[str, Field]) -> None:
@@ -269,7 +276,7 @@ def _require_agreement(piece: Piece, table: FileTable, earlier: Mapping[str, Fie
     for name, before in earlier.items():
         if before.habits == _NO_HABITS:
             continue
-        now = _as_read(table, name, before)
+        now = before._replace(habits=table.habits(name))
         if cause := disagreement(name, before, now):
             raise DataError(f"In {table.name} and the earlier data, column {quoted(name)} holds {cause}")
         if before.kind == "number" and _is_percent(before) and not _is_percent(now):
@@ -285,7 +292,9 @@ def _watched(piece: Piece, table: FileTable, watch: SentinelWatch) -> Piece:
 
 
 def _column_of(piece: Piece, converted: Mapping[str, Column], name: str, start: int, stop: int) -> Column:
-    return taken(converted[name], slice(start, stop)) if name in converted else piece.column(name, start, stop)
+    if name not in converted:
+        return piece.column(name, start, stop)
+    return converted[name] if stop - start == piece.length else taken(converted[name], slice(start, stop))
 
 
 def _is_percent(field: Field) -> bool:

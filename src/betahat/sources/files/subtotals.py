@@ -13,9 +13,9 @@ from betahat.sources.files.sums import (
     MOST_CHANCE,
     MOST_CHANCE_NOTED,
     TOLERANCE,
+    Measures,
     SumOfOthers,
     are_sums,
-    as_array,
 )
 from betahat.support.arrays import Array, Mask
 
@@ -47,9 +47,9 @@ class Subtotals:
     def __init__(self) -> None:
         self._marked: list[MarkedRows] = []
 
-    def add(self, numbers: pl.DataFrame, lines: Lines, labels: pl.Series, rows: Array, above: SumOfOthers) -> None:
+    def add(self, numbers: Measures, lines: Lines, labels: pl.Series, rows: Array, above: SumOfOthers) -> None:
         """`rows` are the marked ones, and `above` has seen the earlier blocks."""
-        values = as_array(numbers.head(rows[-1] + 1))
+        values = numbers.slice(0, rows[-1] + 1).as_array()
         with np.errstate(all="ignore"):
             running = np.cumsum(np.add.reduceat(values, np.append(0, rows[:-1] + 1)), axis=0)
             running += [above.sums.get(name, 0.0) for name in numbers.columns]
@@ -89,7 +89,7 @@ class BlankSubtotals(Subtotals):
         super().__init__()
         self._untried, self.is_ruled_out = _BLANKS_TRIED, False
 
-    def add(self, numbers: pl.DataFrame, lines: Lines, labels: pl.Series, rows: Array, above: SumOfOthers) -> None:
+    def add(self, numbers: Measures, lines: Lines, labels: pl.Series, rows: Array, above: SumOfOthers) -> None:
         tried, rest = rows[: self._untried], rows[self._untried :]
         if len(tried):
             super().add(numbers, lines, labels, tried, above)
@@ -139,12 +139,12 @@ def _log_choices(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def may_hold_blank_subtotals(numbers: pl.DataFrame, starts: Array, rows: Array) -> bool:
+def may_hold_blank_subtotals(numbers: Measures, starts: Array, rows: Array) -> bool:
     """For many files at once, which start at `starts`: whether one of these rows sums a run of rows beside it."""
     if numbers.is_empty() or not len(rows):
         return False
     cuts = np.unique(np.concatenate([starts, rows, rows + 1]))
     with np.errstate(all="ignore"):
-        runs = np.pad(np.add.reduceat(as_array(numbers), cuts[cuts < numbers.height]), ((1, 1), (0, 0)))
+        runs = np.pad(np.add.reduceat(numbers.as_array(), cuts[cuts < numbers.height]), ((1, 1), (0, 0)))
     own = cuts.searchsorted(rows) + 1
     return any((2 * are_sums(runs[own], runs[own + side]).sum(axis=1) >= numbers.width).any() for side in (-1, 1))

@@ -1,6 +1,9 @@
 """Rows that are sums of other rows. Each search sees the numbers of a file once, a block at a time."""
 
 import math
+from collections.abc import Mapping
+from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -28,11 +31,49 @@ def are_sums(values: Array, sums: Array) -> Mask:
     return matched
 
 
-def as_array(numbers: pl.DataFrame) -> Array:
-    """With 0 for what is missing."""
-    # Column by column, because a frame's own conversion waits for polars' threads.
-    values = np.array([column.to_numpy() for column in numbers], np.float64).T
-    return np.where(np.isfinite(values), values, 0)
+class Measures:
+    """The columns of a block that a total would sum. A frame of them would cost much where they are many."""
+
+    def __init__(self, columns: Mapping[str, pl.Series]) -> None:
+        self.columns, self.width = columns, len(columns)
+        self.height = len(next(iter(columns.values()), ()))
+
+    def is_empty(self) -> bool:
+        return not self.height
+
+    def slice(self, start: int, length: int) -> "Measures":
+        if not start and length >= self.height:
+            return self
+        return Measures({name: column.slice(start, length) for name, column in self.columns.items()})
+
+    def as_array(self) -> Array:
+        """With 0 for what is missing."""
+        return _finite(np.array([column.to_numpy() for column in self.columns.values()], np.float64)).T
+
+    def row(self, position: int) -> list[float | None]:
+        return [column[position] for column in self.columns.values()]
+
+    @cached_property
+    def sums(self) -> dict[str, float]:
+        return {name: _sum(column) for name, column in self.columns.items()}
+
+    def added_to(self, sums: Mapping[str, float]) -> dict[str, float]:
+        return {**sums, **{name: sums.get(name, 0.0) + own for name, own in self.sums.items()}}
+
+
+def _finite(values: Array) -> Array:
+    if not (is_finite := np.isfinite(values)).all():
+        values[~is_finite] = 0
+    return values
+
+
+def _sum(column: pl.Series) -> float:
+    # The mean, because a sum of integers can overflow.
+    mean = column.mean()
+    if isinstance(mean, float) and math.isnan(mean):
+        column = column.drop_nans()
+        mean = column.mean()
+    return mean * (len(column) - column.null_count()) if isinstance(mean, float) else 0.0
 
 
 class Found(NamedTuple):
@@ -57,25 +98,23 @@ class SumOfOthers:
         self._first: list[_Kept] = []
         self._largest: dict[int, _Kept] = {}
 
-    def add(self, numbers: pl.DataFrame, lines: Lines) -> None:
+    def add(self, numbers: Measures, lines: Lines) -> None:
         if numbers.is_empty():
             return
         room = max(0, _ROWS_KEPT - self.rows)
         if room:
-            self._first.append(_Kept(as_array(numbers.head(room)), lines, 0))
+            self._first.append(_Kept(numbers.slice(0, room).as_array(), lines, 0))
         if numbers.height > room:
-            later = numbers.slice(room)
-            for position in range(min(numbers.width, _COLUMNS_SEARCHED)):
-                self._keep_largest(position, later, lines, room)
-        self.rows, self.sums = self.rows + numbers.height, added(self.sums, numbers)
+            for position, column in enumerate(islice(numbers.columns.values(), _COLUMNS_SEARCHED)):
+                self._keep_largest(position, column.slice(room), numbers, lines)
+        self.rows, self.sums = self.rows + numbers.height, numbers.added_to(self.sums)
 
-    def _keep_largest(self, position: int, numbers: pl.DataFrame, lines: Lines, first: int) -> None:
-        column = numbers.to_series(position)
-        ends = [end for end in (column.min(), column.max()) if isinstance(end, int | float)]
+    def _keep_largest(self, position: int, last_values: pl.Series, numbers: Measures, lines: Lines) -> None:
+        ends = [end for end in (last_values.min(), last_values.max()) if isinstance(end, int | float)]
         largest, kept = max(ends, key=abs, default=0), self._largest.get(position)
         if abs(largest) > (abs(kept.values[0, position]) if kept else 0):
-            row = int((column.to_numpy() == largest).argmax())
-            self._largest[position] = _Kept(as_array(numbers.slice(row, 1)), lines, first + row)
+            row = numbers.height - len(last_values) + int((last_values.to_numpy() == largest).argmax())
+            self._largest[position] = _Kept(_finite(np.array([numbers.row(row)], np.float64)), lines, row)
 
     def step(self, position: int) -> float:
         """What a column's first values are multiples of."""
@@ -86,12 +125,14 @@ class SumOfOthers:
             return None
         largest = {(id(part.lines), part.first_row): part for part in self._largest.values()}
         parts = [*self._first, *largest.values()]
-        values = np.concatenate([part.values for part in parts])
+        sums = np.array(list(self.sums.values()))
         with np.errstate(all="ignore"):
-            others = np.array(list(self.sums.values())) - values
-            matched = are_sums(values, others)
-            row = int(matched.sum(axis=1).argmax())
-            chance = _chance(values, row, others[row], matched[row]) if matched[row].any() else 1.0
+            matches = np.concatenate([_count_halves(part.values, sums) for part in parts])
+            if not matches[row := int(matches.argmax())]:
+                return None
+            values = np.concatenate([part.values for part in parts])
+            others = sums - values[row]
+            chance = _chance(values, row, others, are_sums(values[row], others))
         if self.rows * chance >= MOST_CHANCE_NOTED:
             return None
         for part in parts:
@@ -101,14 +142,24 @@ class SumOfOthers:
         return Found(part.lines, part.first_row + row, self.rows * chance < MOST_CHANCE)
 
 
-def may_hold_sums(numbers: pl.DataFrame, starts: Array, lines: Lines) -> bool:
+def _count_halves(values: Array, sums: Array) -> Array:
+    """How many values of each row are the sum of the others in their column, and so about half of the whole."""
+    margin = TOLERANCE * np.abs(sums)
+    is_near = values >= sums / 2 - margin
+    is_near &= values <= sums / 2 + margin
+    columns, rows = np.divmod(np.flatnonzero(is_near.T), len(values))
+    near = values[rows, columns]
+    return np.bincount(rows[are_sums(near, sums[columns] - near)], minlength=len(values))
+
+
+def may_hold_sums(numbers: Measures, starts: Array, lines: Lines) -> bool:
     """For many files at once, which start at these rows: whether a row may be the sum of the others in its file."""
     if numbers.is_empty():
         return False
     lengths = np.diff(starts, append=numbers.height)
     suspect, last_sums = np.zeros(len(starts), bool), np.zeros(len(starts), int)
     rows = None
-    for column in numbers:
+    for column in numbers.columns.values():
         values = column.fill_null(0).to_numpy()
         with np.errstate(all="ignore"):
             sums = np.add.reduceat(values, starts, dtype=np.float64)
@@ -161,15 +212,3 @@ def _chance(values: Array, row: int, sums: Array, matched: Mask) -> float:
 def _step(column: Array) -> float:
     """What all the values are multiples of."""
     return math.gcd(*(round(value) for value in np.nan_to_num(column / _FINEST_STEP).tolist())) * _FINEST_STEP
-
-
-def added(sums: dict[str, float], numbers: pl.DataFrame) -> dict[str, float]:
-    total = dict(sums)
-    for column in numbers.get_columns():
-        # The mean, because a sum of integers can overflow.
-        mean = column.mean()
-        if isinstance(mean, float) and math.isnan(mean):
-            column = column.drop_nans()
-            mean = column.mean()
-        total[column.name] = sums.get(column.name, 0.0) + (mean * column.count() if isinstance(mean, float) else 0.0)
-    return total

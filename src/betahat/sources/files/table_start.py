@@ -67,7 +67,8 @@ def find_start(
 
 def within_reach(wanted: Sequence[str], text: str) -> list[str]:
     """The names that a header in this text could give. A search for any other would try every row in vain."""
-    if all(name in text for name in wanted):
+    first_words = set(re.findall(r"\w+", text.partition("\n")[0]))
+    if all(name in first_words or name in text for name in wanted):
         return list(wanted)
     found = folded(text.replace('"', ""))
     return [name for name in wanted if folded(name.replace('"', "")) in found or _NUMBERED_NAME.fullmatch(name)]
@@ -108,8 +109,13 @@ def _has_row_names(header: Record, rows: Sequence[Record], sep: str, quoted: Con
 
 def _under_names(names: Sequence[str], rows: Sequence[Record], na: Container[str]) -> list[Record]:
     """Rules, and rows of questions or units: words in the columns where figures follow, and no figure there."""
-    counts = Counter(at for row in rows for at, cell in enumerate(row.cells) if is_figure(cell))
-    numeric = {at for at, count in counts.items() if 2 * count >= len(rows)}
+
+    def is_numeric(at: int) -> bool:
+        return 2 * sum(at < len(row.cells) and is_figure(row.cells[at]) for row in rows) >= len(rows)
+
+    if not rows or any(is_figure(cell) and is_numeric(at) for at, cell in enumerate(rows[0].cells)):
+        return []
+    numeric = set(filter(is_numeric, range(max(len(row.cells) for row in rows))))
     levels = {(at, cell) for row in rows if any(map(is_figure, row.cells)) for at, cell in enumerate(row.cells)}
     positions = {folded(name): at for at, name in enumerate(names) if name.strip()}
 

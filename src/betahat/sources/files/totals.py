@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -12,15 +12,7 @@ import polars as pl
 from betahat.sources.files.grid import CellGrid, GridCells, JoinedFiles, Lines
 from betahat.sources.files.options import setting
 from betahat.sources.files.subtotals import BlankSubtotals, Subtotals, may_hold_blank_subtotals
-from betahat.sources.files.sums import (
-    FEWEST_ADDENDS,
-    TOLERANCE,
-    SumOfOthers,
-    added,
-    are_sums,
-    as_array,
-    may_hold_sums,
-)
+from betahat.sources.files.sums import FEWEST_ADDENDS, TOLERANCE, Measures, SumOfOthers, are_sums, may_hold_sums
 from betahat.support.arrays import Array
 from betahat.support.errors import DataError, quoted
 
@@ -36,11 +28,6 @@ _SUSPECT_LABEL = f"^(?:{_LOOSE_LABEL}|{_MEAN_LABEL})"
 _MAY_BE_TOTAL = re.compile("|".join(label.removeprefix("(?i)") for label in (_LABEL, _LOOSE_LABEL)), re.IGNORECASE)
 _BLANK = r"^\s*$"
 _MOST_FOOTNOTES = 20
-
-
-def frame_of(values: Values, names: Iterable[str]) -> pl.DataFrame:
-    """polars takes a list much sooner than a dict."""
-    return pl.DataFrame([values[name].alias(name) for name in names])
 
 
 def look_like_totals(cells: pl.Series) -> pl.Series:
@@ -71,7 +58,7 @@ class TotalRows:
         """The columns to search for labels. All the text of a large file is read only on request."""
         text = [at for at in range(1, self._cells.width) if at not in self._cells.numeric_columns]
         if self._choice is None and not self._cells.is_small:
-            text = [at for at in text if any(map(_MAY_BE_TOTAL.match, self._cells.first_cells(at)))]
+            text = [at for at in text if any(map(_MAY_BE_TOTAL.match, set(self._cells.first_cells(at))))]
         return [0, *text]
 
     def data_cells(self, grid: CellGrid) -> pl.DataFrame:
@@ -185,25 +172,26 @@ class TotalRows:
         values = read(rest)
         place = grid.lines.place([last])
         if labelled and not self._drop_last:
-            sums = added(search.sum_of_others.sums, search.numbers(values))
-            if not _matches(search.numbers(_last_numbers(grid.only(is_last), read)), sums)[0]:
+            sums = search.numbers(values).added_to(search.sum_of_others.sums)
+            if not _matches(_last_row(search.numbers(_last_numbers(grid.only(is_last), read))), sums)[0]:
                 self._require_choice(place, f"is labelled {quoted(label)}")
         self._drop_last = True
         self.notes["last"] = f"{place} is a row of totals, and was left out."
         return rest, values
 
-    def _ends_in_sums(self, grid: CellGrid, label: str, numbers: pl.DataFrame, search: "_Search") -> bool:
+    def _ends_in_sums(self, grid: CellGrid, label: str, numbers: Measures, search: "_Search") -> bool:
         """Whether to drop a last row that its label alone does not give away."""
         last = grid.frame.height - 1
         addends = search.sum_of_others.rows + last
         if last < 0 or addends < FEWEST_ADDENDS:
             return False
-        above = added(search.sum_of_others.sums, numbers.head(-1))
-        summed, compared = _matches(numbers, above)
+        row, whole = _last_row(numbers), numbers.added_to(search.sum_of_others.sums)
+        above = {name: whole[name] - value for name, value in row.items()}
+        summed, compared = _matches(row, above)
         means = {name: total / addends for name, total in above.items()}
         if summed and re.match(_LOOSE_LABEL, label):
             return True
-        if re.match(_MEAN_LABEL, label) and _matches(numbers, means, tolerance=0.02)[0]:
+        if re.match(_MEAN_LABEL, label) and _matches(row, means, tolerance=0.02)[0]:
             self._require_choice(grid.lines.place([last]), "is the mean of the rows above")
             return True
         # One column alone can match by chance.
@@ -246,9 +234,13 @@ class _Search:
         self.found_subtotals = False
         #: The place and label of the first row that may be a summary.
         self.suspect: str | None = None
+        self._latest: tuple[Values, Measures] | None = None
 
-    def numbers(self, values: Values) -> pl.DataFrame:
-        return _numbers(values, self._measures)
+    def numbers(self, values: Values) -> Measures:
+        """The last block's are asked for several times."""
+        if self._latest is None or self._latest[0] is not values:
+            self._latest = values, _numbers(values, self._measures)
+        return self._latest[1]
 
     def add(self, grid: CellGrid, values: Values) -> None:
         numbers = self.numbers(values)
@@ -257,7 +249,7 @@ class _Search:
                 self._add_labels(position, labels, grid, numbers)
         self.sum_of_others.add(numbers, grid.lines)
 
-    def _add_labels(self, position: int, labels: pl.Series, grid: CellGrid, numbers: pl.DataFrame) -> None:
+    def _add_labels(self, position: int, labels: pl.Series, grid: CellGrid, numbers: Measures) -> None:
         # Rows with a plain label in the first column are gone already.
         pattern = f"{_SUSPECT_LABEL}|{_LABEL}" if position else _SUSPECT_LABEL
         blanks = self.blanks.get(position)
@@ -284,10 +276,13 @@ def _are_blank(labels: pl.Series) -> Array:
     return labels.str.contains(_BLANK).fill_null(True).to_numpy()
 
 
-def _numbers(values: Values, measures: Sequence[str]) -> pl.DataFrame:
+def _numbers(values: Values, measures: Sequence[str]) -> Measures:
+    return Measures({name: _as_numbers(values[name]) for name in measures if name in values})
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
     """Numbers that were read for an exact fit are still text."""
-    frame = frame_of(values, [name for name in measures if name in values])
-    return frame.cast({pl.String: pl.Float64}, strict=False) if pl.String in frame.dtypes else frame
+    return column.cast(pl.Float64, strict=False) if isinstance(column.dtype, pl.String) else column
 
 
 def may_have_totals(files: JoinedFiles, label_columns: Sequence[int], values: Values, measures: Sequence[str]) -> bool:
@@ -306,21 +301,23 @@ def may_have_totals(files: JoinedFiles, label_columns: Sequence[int], values: Va
     return may_hold_sums(numbers, files.starts, files.grid.lines)
 
 
-def _last_subtotal(grid: CellGrid, numbers: pl.DataFrame) -> str | None:
+def _last_subtotal(grid: CellGrid, numbers: Measures) -> str | None:
     """The label, in any column, of a last row that sums some rows just above it."""
     label = next(filter(is_total_label, grid.last_row()), None)
     if label is None or numbers.is_empty():
         return None
-    upward = as_array(numbers)[::-1]
+    upward = numbers.as_array()[::-1]
     return label if are_sums(upward[0], np.cumsum(upward[1:], axis=0)[FEWEST_ADDENDS - 1 :]).any() else None
 
 
-def _matches(numbers: pl.DataFrame, sums: Mapping[str, float], tolerance: float = TOLERANCE) -> tuple[int, int]:
-    """How many of the last row's numbers are their column's sum, and how many there are."""
-    pairs = [(column[-1], sums[column.name]) for column in numbers if column[-1] is not None]
-    return sum(
-        abs(value) not in (0, 1) and math.isclose(value, total, rel_tol=tolerance) for value, total in pairs
-    ), len(pairs)
+def _last_row(numbers: Measures) -> dict[str, float]:
+    return {name: value for name, value in zip(numbers.columns, numbers.row(-1), strict=True) if value is not None}
+
+
+def _matches(row: Mapping[str, float], sums: Mapping[str, float], tolerance: float = TOLERANCE) -> tuple[int, int]:
+    """How many of the row's numbers are their column's sum, and how many there are."""
+    telling = ((value, sums[name]) for name, value in row.items() if abs(value) not in (0, 1))
+    return sum(math.isclose(value, total, rel_tol=tolerance) for value, total in telling), len(row)
 
 
 def _last_numbers(row: CellGrid, read: Read) -> Values:
