@@ -1,9 +1,11 @@
 """The plain way to do each drawn job: NumPy, SciPy and polars in float64, by the normal equations."""
 
+from itertools import pairwise
+
 import numpy as np
 import pandas as pd
 import polars as pl
-from scipy import optimize, signal, sparse, stats
+from scipy import signal, sparse
 
 LAGS = 4
 
@@ -14,10 +16,17 @@ def level_codes(column):
     return pd.factorize(column, sort=True)[0]
 
 
+def as_array(column):
+    return column if sparse.issparse(column) else np.asarray(column)
+
+
 def columns_of(job, data):
     """The columns as arrays, in the rows that count."""
     names = data.keys() if isinstance(data, dict) else data.columns
-    columns = {name: level_codes(data[name]) if name == "f" else np.asarray(data[name]) for name in names}
+    words = {*job.labels, *(("unit", "firm", "region") if "text ids" in job.features else ())}
+    columns = {name: level_codes(data[name]) if name in words else as_array(data[name]) for name in names}
+    if "dates" in job.features:
+        columns["t"] = (columns["t"] - columns["t"].min()) // np.timedelta64(1, "D")
     keep = None
     if "where" in job.features:
         keep = columns["w"] > 0.7
@@ -31,14 +40,23 @@ def columns_of(job, data):
 
 def matrix_of(job, columns):
     """In the order of betahat's coefficients."""
+    if "X" in columns:
+        X, ones = columns["X"], np.ones((job.rows, 1))
+        return sparse.hstack([sparse.csr_array(ones), X], X.format) if sparse.issparse(X) else np.hstack([ones, X])
     parts = [] if job.call in ("absorbed", "trends") else [np.ones(len(columns["w"]))]
     parts += [columns[name] for name in job.numbers]
-    parts += [columns["f"] == level for level in range(1, job.levels)]
+    parts += [columns[name] == level for name in job.labels for level in range(1, job.levels)]
     parts += [np.log(columns["w"])] if "log" in job.features else []
     parts += [columns["lag1"], columns["lag2"]] if job.call == "lags" else []
     parts += [columns["x0"] * (columns["t"] == t) for t in range(1, job.count)] if "events" in job.features else []
     parts += [columns["x0"] * columns["w"]] if "product" in job.features else []
     return np.array(parts, float).T
+
+
+def response_of(job, columns):
+    if "y" in columns:
+        return columns["y"]
+    return np.array([columns[name] for name in job.responses]).T if job.call == "responses" else columns["y0"]
 
 
 def indicator(codes):
@@ -47,23 +65,57 @@ def indicator(codes):
 
 def fit(X, y, vcov, clusters=None, absorbed=0):
     """Coefficients and standard errors, for one response or several. The rows are already weighted."""
-    inverse = np.linalg.inv(X.T @ X)
+    inverse = np.linalg.inv(dense(X.T @ X))
     coef = inverse @ (X.T @ y)
     resid, (rows, width) = y - X @ coef, X.shape
     df = rows - width - absorbed
     if vcov == "iid":
         return coef, np.sqrt(np.multiply.outer(inverse.diagonal(), np.einsum("i...,i...", resid, resid)) / df)
+    if sparse.issparse(X):
+        scores = X * resid[:, None] if vcov == "HC1" else (indicator(clusters) * resid).tocsr() @ X
+        scale = rows / df if vcov == "HC1" else cluster_scale(clusters) * (rows - 1) / df
+        return coef, np.sqrt(np.einsum("ij,ij->i", inverse @ dense(scores.T @ scores), inverse) * scale)
+    if vcov == "CR2":
+        return coef, bias_reduced(X, resid, inverse, clusters)
     influence = X @ inverse
     if vcov == "HC1":
         return coef, np.sqrt((influence**2).T @ resid**2 * rows / df)
     if vcov == "HC3":
         return coef, np.sqrt((influence**2).T @ (resid / (1 - np.einsum("ij,ij->i", influence, X))) ** 2)
-    scores = influence * resid[:, None]
+    summed = score_variances(vcov, clusters, (rows - 1) / df)
+    if resid.ndim == 1:
+        return coef, np.sqrt(summed(influence * resid[:, None]))
+    return coef, np.sqrt([summed(each[:, None] * resid) for each in influence.T])
+
+
+def dense(matrix):
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def cluster_scale(clusters):
+    count = np.count_nonzero(np.bincount(clusters))
+    return count / (count - 1)
+
+
+def score_variances(vcov, clusters, scale):
+    """A function from columns of scores to the variance of each one's sum."""
     if vcov == "HAC":
-        return coef, np.sqrt(bartlett(scores))
-    sums, count = indicator(clusters) @ scores, np.count_nonzero(np.bincount(clusters))
-    variances = (sums**2).sum(0) if vcov == "CR1" else bartlett(sums)
-    return coef, np.sqrt(variances * count / (count - 1) * (rows - 1) / df)
+        return bartlett
+    if vcov == "two-way":
+        both = pd.factorize(clusters[0].astype(np.int64) << 32 | clusters[1])[0]
+        ways, scale = [indicator(codes) for codes in (*clusters, both)], scale * max(map(cluster_scale, clusters))
+        return lambda scores: np.dot([scale, scale, -scale], [((way @ scores) ** 2).sum(0) for way in ways])
+    way, scale = indicator(clusters), scale * cluster_scale(clusters)
+    return lambda scores: scale * (((way @ scores) ** 2).sum(0) if vcov == "CR1" else bartlett(way @ scores))
+
+
+def bias_reduced(X, resid, inverse, clusters):
+    """CR2, through each cluster's cross-products in orthonormal coordinates."""
+    root, way = np.linalg.cholesky(inverse), indicator(clusters)
+    Q = X @ root
+    values, vectors = np.linalg.eigh(np.stack([way @ (Q * column[:, None]) for column in Q.T], 1))
+    scores = np.einsum("gi,gij->gj", way @ (Q * resid[:, None]), vectors) / np.sqrt(1 - values)
+    return np.sqrt(((np.einsum("gij,gj->gi", vectors, scores) @ root.T) ** 2).sum(0))
 
 
 def bartlett(scores):
@@ -80,30 +132,48 @@ def weighted(job, columns, X, y):
 
 
 def known_errors(job, columns):
-    X, y = matrix_of(job, columns) / columns["w"][:, None], columns["y0"] / columns["w"]
+    X, y = matrix_of(job, columns) / columns["w"][:, None], response_of(job, columns) / columns["w"]
     inverse = np.linalg.inv(X.T @ X)
     coef = inverse @ (X.T @ y)
     return coef, np.sqrt(inverse.diagonal()), np.sum((y - X @ coef) ** 2)
 
 
+def design_of(job, columns):
+    return weighted(job, columns, matrix_of(job, columns), response_of(job, columns))
+
+
+def each_fit(job, X, parts):
+    """A part is the rows of a fit, its response, and the clusters of all the rows."""
+    fits = [fit(X[rows], y[rows], job.vcov, None if ids is None else ids[rows]) for rows, y, ids in parts]
+    return tuple(map(np.array, zip(*fits, strict=True)))
+
+
 def single(job, columns):
     if "sigma" in job.features:
         return known_errors(job, columns)
-    y = columns["y0"] if job.call != "responses" else np.array([columns[name] for name in job.responses]).T
-    coef, se = fit(*weighted(job, columns, matrix_of(job, columns), y), job.vcov, columns.get("unit"))
+    X, y = design_of(job, columns)
+    clusters = (columns["unit"], columns["firm"]) if job.vcov == "two-way" else columns.get("unit")
+    if "gaps" in job.features:
+        return each_fit(job, X, ((~np.isnan(each), each, clusters) for each in y.T))
+    coef, se = fit(X, y, job.vcov, clusters)
     return coef.T, se.T
 
 
 def groups(job, columns):
     order = np.argsort(columns["unit"], kind="stable")
-    X, y = (each[order] for each in weighted(job, columns, matrix_of(job, columns), columns["y0"]))
-    ends = np.cumsum(np.bincount(columns["unit"]))[:-1]
-    fits = [fit(*group, job.vcov) for group in zip(np.split(X, ends), np.split(y, ends), strict=True)]
-    return tuple(map(np.array, zip(*fits, strict=True)))
+    X, y = (each[order] for each in design_of(job, columns))
+    clusters, ends = columns["firm"][order] if job.firms else None, np.cumsum(np.bincount(columns["unit"]))
+    return each_fit(job, X, ((slice(*span), y, clusters) for span in pairwise([0, *ends.tolist()])))
+
+
+def full_windows(job):
+    if "series" in job.features:
+        return np.arange(job.rows) % (job.rows // job.units) >= job.count - 1
+    return slice(job.count - 1, None)
 
 
 def windows(job, columns):
-    X, y = weighted(job, columns, matrix_of(job, columns), columns["y0"])
+    X, y = design_of(job, columns)
     Z, width = np.column_stack([X, y]), X.shape[1]
     if "halflife" in job.features:
         decay = 0.5 ** (1 / job.count)
@@ -113,7 +183,7 @@ def windows(job, columns):
     else:
         sums, rows = np.cumsum(Z[:, :, None] * Z[:, None], 0), job.count
         sums[job.count :] -= sums[: -job.count].copy()
-    sums = sums[job.count - 1 :]
+    sums = sums[full_windows(job)]
     inverse = np.linalg.inv(sums[:, :width, :width])
     coef = np.einsum("nij,nj->ni", inverse, sums[:, :width, width])
     rss = sums[:, width, width] - np.einsum("ni,ni->n", coef, sums[:, :width, width])
@@ -127,7 +197,7 @@ def absorbed(job, columns):
     parts = [(unit, ones)]
     if job.call == "trends":
         parts.append((unit, t - (np.bincount(unit, weights * t) / np.bincount(unit, weights))[unit]))
-    parts += [(t, ones)] if "periods" in job.features else []
+    parts += [(columns[name], ones) for name in job.absorbed]
     sums = [indicator(codes) * (weights * loadings) for codes, loadings in parts]
     means = [
         (each / np.maximum(each @ part[1], 1e-300)[:, None]).tocsc() for each, part in zip(sums, parts, strict=True)
@@ -137,63 +207,18 @@ def absorbed(job, columns):
         for (codes, loadings), mean in zip(parts, means, strict=True):
             effects = mean @ Z
             Z -= effects[codes] if loadings is ones else effects[codes] * loadings[:, None]
-        change = np.abs(effects).max() if "periods" in job.features else 0
+        change = np.abs(effects).max() if job.absorbed else 0
     trends = job.call == "trends"
     count = (1 if job.vcov == "CR1" else job.units) + trends * job.units
     count += (job.count - 1 - trends) * ("periods" in job.features and job.vcov != "DK")
+    count += sum(int(columns[name].max()) for name in job.absorbed if name != "t")
     return fit(*weighted(job, columns, Z[:, :-1], Z[:, -1]), job.vcov, t if job.vcov == "DK" else unit, count)
 
 
-def slope(job, columns, coef, cov):
-    """The average derivative in x0."""
-    gradient = np.eye(len(coef))[1] + np.eye(len(coef))[-1] * columns["w"].mean() * ("product" in job.features)
-    return gradient @ coef, np.sqrt(gradient @ cov @ gradient)
-
-
-def level_means(job, columns, coef, cov):
-    """With the numeric columns at their means."""
-    grid = {name: np.full(job.levels, columns[name].mean()) for name in (*job.numbers, "w")}
-    X = matrix_of(job, grid | {"f": np.arange(job.levels)})
-    return X @ coef, np.sqrt(np.einsum("ij,ij->i", X @ cov, X))
-
-
-def level_differences(job, columns, coef, cov):
-    """With Tukey's p-values and margins."""
-    first, second = np.triu_indices(job.levels, 1)
-    effects = np.eye(len(coef))[job.width : job.width + job.levels]
-    effects[0] = 0
-    L = effects[first] - effects[second]
-    estimate, se = L @ coef, np.sqrt(np.einsum("ij,ij->i", L @ cov, L))
-    ranges = stats.studentized_range(job.levels, len(columns["w"]) - len(coef))
-    return estimate, se, ranges.sf(np.abs(estimate / se) * np.sqrt(2)), ranges.ppf(0.95) / np.sqrt(2) * se
-
-
-def calibrated(job, standards, readings):
-    """x, its error, and the roots of the prediction band: by formula for a line, and else by the secant method."""
-    X = np.vander(standards["x0"], 3 if "quadratic" in job.features else 2, increasing=True)
-    inverse, df = np.linalg.inv(X.T @ X), len(X) - X.shape[1]
-    coef = inverse @ (X.T @ standards["y0"])
-    curve, t = np.polynomial.Polynomial(coef), stats.t.ppf(0.975, df)
-    sigma2 = np.sum((standards["y0"] - X @ coef) ** 2) / df
-    leverage = [np.flipud(inverse).trace(k) for k in range(1 - len(coef), len(coef))]
-    variance = sigma2 * (1 + np.polynomial.Polynomial(leverage))
-    x = (readings - coef[0]) / coef[1]
-    if len(coef) == 2:
-        v0, v1, v2 = t**2 * variance.coef
-        a, b, c = coef[1] ** 2 - v2, -2 * coef[1] ** 2 * x - v1, (coef[1] * x) ** 2 - v0
-        root = np.sqrt(b * b - 4 * a * c)
-        return x, np.sqrt(variance(x)) / abs(coef[1]), (-b - root) / (2 * a), (root - b) / (2 * a)
-    x = optimize.newton(lambda x: curve(x) - readings, x)
-    ends = [optimize.newton(lambda x, s=s: curve(x) - readings + s * np.sqrt(variance(x)), x) for s in (t, -t)]
-    return x, np.sqrt(variance(x)) / np.abs(curve.deriv()(x)), *ends
-
-
-def plain_way(job, data):
-    columns = columns_of(job, data)
-    if answer := {"slopes": slope, "means": level_means, "pairwise": level_differences}.get(job.call):
-        X, y = matrix_of(job, columns), columns["y0"]
-        inverse = np.linalg.inv(X.T @ X)
-        coef = inverse @ (X.T @ y)
-        return answer(job, columns, coef, inverse * np.sum((y - X @ coef) ** 2) / (len(y) - len(coef)))
+def plain_fit(job, columns):
     ways = {"groups": groups, "windows": windows, "absorbed": absorbed, "trends": absorbed}
     return ways.get(job.call, single)(job, columns)
+
+
+def plain_prediction(job, columns, coef):
+    return columns["X"] @ coef[1:] + coef[0] if "X" in columns else matrix_of(job, columns) @ coef

@@ -129,7 +129,7 @@ def render_right(formula: Formula) -> str:
 def refuse_ambiguous_names(text: str, names: Iterable[str]) -> None:
     """A column called post-pre, written without backticks, could also be post less pre."""
     for name in names:
-        if name in text and not is_plain_name(name) and re.search(NAME, name) and name == name.strip():
+        if not is_plain_name(name) and name in text and re.search(NAME, name) and name == name.strip():
             bare = re.sub(_QUOTED, "``", text)
             if re.search(rf"(?<![\w.]){re.escape(name)}(?![\w.])", bare):
                 raise FormulaError(
