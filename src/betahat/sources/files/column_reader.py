@@ -14,7 +14,15 @@ from betahat.sources.files.dates import Dates, look_like_dates
 from betahat.sources.files.durations import look_like_durations, parse_durations
 from betahat.sources.files.grid import TEXT, Lines, Reading
 from betahat.sources.files.header import MISSING_MARKS
-from betahat.sources.files.numerals import THOUSANDS_OR_DECIMALS, Numerals, Reject, look_numeric, starts_with_currency
+from betahat.sources.files.numerals import (
+    BARE_FLOAT,
+    Numerals,
+    Reject,
+    are_bare_integers,
+    bare_decimal,
+    look_numeric,
+    starts_with_currency,
+)
 from betahat.sources.files.options import File, setting
 from betahat.sources.files.totals import is_total_label, look_like_totals
 from betahat.sources.files.vocabulary import Vocabulary
@@ -24,12 +32,6 @@ from betahat.support.errors import DataError, quoted
 
 Content = Literal["number", "boolean", "time", "duration", "label"]
 
-_INTEGER = r"-?[0-9]{1,18}+"
-_FLOAT = r"-?[0-9]++(?:\.[0-9]++)?+(?:[eE][+-]?[0-9]++)?+"
-#: For cells that are joined by line ends, and may be empty.
-_INTEGERS, _FLOATS, _COMMA_FLOATS = (
-    re.compile(f"(?:(?:{cell})?+\n)*+") for cell in (_INTEGER, _FLOAT, _FLOAT.replace(r"\.", ","))
-)
 _WORDS_AND_CODES = re.compile(r"[^\W\d_][^\W\d]*(?:,?[ -][^\W\d]+)*(?:[ -]?[0-9]+)?")
 _SPECIAL_WORDS = {*MISSING_MARKS, "true", "false", "inf", "infinity"}
 _TRUTHS = {"true": True, "false": False}
@@ -57,20 +59,6 @@ def _reject_unplaced(_chosen: pl.Series, _complaint: str) -> NoReturn:
     raise _UnplacedError
 
 
-def _only(pattern: re.Pattern[str], cells: Collection[str]) -> bool:
-    lines = "\n".join([*cells, ""])
-    return bool(pattern.fullmatch(lines)) and lines.count("\n") == len(cells)
-
-
-def _decimal_of(cells: Collection[str], known: str | None) -> str | None:
-    """The mark of bare numbers: "" if they leave it open, and None if there are other cells."""
-    for mark, pattern in (".", _FLOATS), (",", _COMMA_FLOATS):
-        if known in (None, mark) and _only(pattern, cells):
-            pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
-            return mark if known or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)) else ""
-    return None
-
-
 class ColumnReader:
     def __init__(self, name: str, file: File, numerals: Numerals, *, category: bool, as_written: bool) -> None:
         """A `category` is a column that the model uses only to tell rows apart."""
@@ -79,7 +67,7 @@ class ColumnReader:
         self._as_written = as_written and not category
         self.content: Content | None = "label" if name in file.text else None
         self._na = [token for token in file.na or () if token]
-        self._na_numbers = [float(token) for token in self._na if re.fullmatch(_FLOAT, token)]
+        self._na_numbers = [float(token) for token in self._na if re.fullmatch(BARE_FLOAT, token)]
         self._integers, self._is_empty = True, False
         #: Whether the last cells seen were numbers that polars can parse, or else the one mark for a missing value.
         self._plain = False
@@ -129,18 +117,18 @@ class ColumnReader:
         marks: set[str] = set()
         others, is_padded = cells, False
         # Most columns hold nothing but bare numbers, and need no look for marks or padding.
-        if self._na or (decimal := _decimal_of(cells, self._numerals.decimal)) is None:
+        if self._na or (decimal := bare_decimal(cells, self._numerals.decimal)) is None:
             distinct = set(cells)
             # A cell that ends in a digit is a mark only if the user says so.
             odd = distinct if self._na else [cell for cell in distinct if not cell[-1:].isdigit()]
             marks = {cell for cell in odd if self._is_mark(cell.strip())}
             is_padded = any(cell.endswith(" ") for cell in odd)
             others = [cell.strip(" ") for cell in distinct - marks]
-            decimal = _decimal_of(others, self._numerals.decimal)
+            decimal = bare_decimal(others, self._numerals.decimal)
         if not any(others):
             return
         # polars takes one mark for a missing value, and no padding after a number.
-        is_plain, are_integers = len(marks) < 2 and not is_padded, _only(_INTEGERS, others)
+        is_plain, are_integers = len(marks) < 2 and not is_padded, are_bare_integers(others)
         if self._category:
             self.content = "label" if not are_integers and any(map(self._is_word, others)) else None
             self._plain = is_plain and not self._na and are_integers

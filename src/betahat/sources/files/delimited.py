@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from betahat.sources.files.decoding import Decoded, Dialect
 from betahat.sources.files.grid import CellGrid, GridCells, JoinedFiles, Lines, Types, grid_of
 from betahat.sources.files.header import HEAD_ROWS, Record, is_bare_value, used_width
 from betahat.sources.files.inputs import Input
+from betahat.sources.files.kept import Stamps
 from betahat.sources.files.options import File, setting
-from betahat.sources.files.parts import PartDecoder
+from betahat.sources.files.parts import Part, PartDecoder
 from betahat.sources.files.table_end import above_footer, footer_length, footer_note, is_remark, later_tables
 from betahat.sources.files.table_start import Start, find_start, within_reach
 from betahat.sources.files.text import TextFile, is_utf8
@@ -34,6 +36,15 @@ _END = "\ufdd0"  # a noncharacter, put after the last line to see whether a quot
 
 class _OpenQuoteError(DataError):
     """The text ends inside a quoted cell, which the next block may finish."""
+
+
+class _WholeBody(NamedTuple):
+    """Every line under the header, as it was while the file had these stamps."""
+
+    stamps: Stamps
+    size: int
+    parts: Sequence[bytes]
+    footer: Sequence[bytes]
 
 
 class Delimited(GridCells):
@@ -62,6 +73,7 @@ class Delimited(GridCells):
         self._notes = start.notes(self.name, "line")
         self._footer_line: int | None = None
         self._has_unnamed_text = False
+        self._whole: _WholeBody | None = None
 
     def _starts(self, lines: Sequence[str], rows: int, seps: str, wanted: Sequence[str]) -> list[tuple[Start, str]]:
         """Where the table would start under each separator, in their order."""
@@ -113,8 +125,16 @@ class Delimited(GridCells):
         footer: list[bytes] = []
         reuse_freed_memory()
         part_size = min(size, blocks.PART_BYTES)
-        body = self._body(blocks.widened(part_size, len(types)), footer)
-        for parts in self._decoder.blocks(body, types, size // part_size, is_trial=is_trial):
+        count = size // part_size
+        body = self._reused_body(blocks.widened(part_size, len(types)), footer, count if is_trial else 0)
+
+        def end_of_cell() -> Iterator[Sequence[Part]]:
+            """After a stray quote, the last lines of a quoted cell can pass for a footer."""
+            if pending and (text := b"".join(footer)):
+                footer.clear()
+                yield [Part(text, types, None)]
+
+        for parts in chain(self._decoder.blocks(body, types, count, is_trial=is_trial), end_of_cell()):
             texts = [pending, *(part.text for part in parts)]
             decoded = self._decoder.of_text(b"".join(texts), types) if pending else self._decoder.whole(parts, types)
             pending, unfinished = b"", None
@@ -130,10 +150,33 @@ class Delimited(GridCells):
             del parts
             yield replace(grid, records=partial(self._records_of_parts, texts, line))
             line += line_count
+        self._whole = None
         if unfinished:
             raise DataError(*unfinished.args)
         remarks = (number for number, text in enumerate(footer, line) if self._cells_of(text))
         self._footer_line = next(remarks, None)
+
+    def _reused_body(self, size: int, footer: list[bytes], most_kept: int) -> Iterator[bytes]:
+        """A survey that reaches the end leaves its parts to the pass, which need not read or unpack them again."""
+        whole, self._whole = self._whole, None
+        stamps = self._text.trusted_stamps() if whole or most_kept else None
+        if whole and (whole.stamps, whole.size) == (stamps, size):
+            body, footer[:] = iter(whole.parts), whole.footer
+        else:
+            body = self._body(size, footer)
+        if stamps and most_kept:
+            parts, given = [], 0
+            for part in islice(body, most_kept + 1):
+                parts.append(part)
+                # A short part waits for the end to be seen, since a survey asks for no more.
+                if len(part) >= size:
+                    yield from parts[given:]
+                    given = len(parts)
+            if len(parts) <= most_kept:
+                self._whole = _WholeBody(stamps, size, parts, list(footer))
+            yield from parts[given:]
+            del parts
+        yield from body
 
     def _body(self, size: int, footer: list[bytes]) -> Iterator[bytes]:
         """Lines that may be a footer wait in `footer`, and join the next block if there is one."""
@@ -149,8 +192,9 @@ class Delimited(GridCells):
     def _footer(self, block: bytes) -> list[bytes]:
         length = footer_length(map(self._cells_of, blocks.last_lines(block)), self)
         footer = list(islice(blocks.last_lines(block), length))[::-1]
-        quotes_above = count_byte(block, '"') - b"".join(footer).count(b'"') if footer and self._file.quote else 0
-        return [] if quotes_above % 2 else footer
+        own_quotes = b"".join(footer).count(b'"') if self._file.quote else 0
+        ends_a_cell = own_quotes and (count_byte(block, '"') - own_quotes) % 2
+        return [] if ends_a_cell else footer
 
     def joined(self, others: Sequence[Input], types: Types) -> JoinedFiles | None:
         if self._file.last_row or self._named == 1:

@@ -1,7 +1,7 @@
 """Numbers as people write them: decimal commas, grouped thousands, currency and percent signs."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NoReturn
 
 import polars as pl
@@ -13,6 +13,11 @@ from betahat.support.errors import quoted
 #: Raises an error about the first cell that the mask selects, given the rest of the sentence.
 Reject = Callable[[pl.Series, str], NoReturn]
 
+BARE_FLOAT = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
+#: For cells that are joined by line ends, and may be empty.
+_INTEGERS, _FLOATS, _COMMA_FLOATS = (
+    re.compile(f"(?:(?:{cell})?\n)*") for cell in ("-?[0-9]{1,18}+", BARE_FLOAT, BARE_FLOAT.replace(r"\.", ","))
+)
 THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _CURRENCY_WORDS = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCY_WORDS})"
@@ -30,6 +35,24 @@ def _unsigned(decimal: str) -> str:
 
 
 _PATTERNS = {mark: f"^[+-]?{_unsigned(mark)}(?:[eE][+-]?[0-9]+)?$" for mark in ".,"}
+
+
+def _only(pattern: re.Pattern[str], cells: Collection[str]) -> bool:
+    lines = "\n".join([*cells, ""])
+    return bool(pattern.fullmatch(lines)) and lines.count("\n") == len(cells)
+
+
+def are_bare_integers(cells: Collection[str]) -> bool:
+    return _only(_INTEGERS, cells)
+
+
+def bare_decimal(cells: Collection[str], known: str | None) -> str | None:
+    """The mark of numbers that have no padding, grouping or signs: "" if they leave it open, None for other cells."""
+    for mark, pattern in (".", _FLOATS), (",", _COMMA_FLOATS):
+        if known in (None, mark) and _only(pattern, cells):
+            pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
+            return mark if known or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)) else ""
+    return None
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from betahat.sources.files.blocks import read_blocks
 from betahat.sources.files.inputs import HEAD_BYTES, Input
+from betahat.sources.files.kept import Stamps, stamps_of
 from betahat.sources.files.options import setting
 from betahat.support.errors import DataError, quoted
 
@@ -38,6 +39,11 @@ class TextFile:
     @property
     def replayable(self) -> bool:
         return self._input.replayable
+
+    def trusted_stamps(self) -> Stamps | None:
+        """None for a pipe, and for a file that might change unseen."""
+        stamps = stamps_of([self._input])
+        return stamps if stamps and stamps.are_trusted else None
 
     def _detect(self, block: bytes) -> None:
         import chardet
