@@ -23,6 +23,7 @@ from betahat.kernels.tile import (
     SHIFT,
     STRIDE,
     fill,
+    may_be_double,
     read_column,
 )
 from betahat.kernels.tracing import (
@@ -124,7 +125,7 @@ def _value(builder: Any, variable: Any) -> Vector:
 
 
 _add_plain, _add_plain_diagonal = _block_adder(False, False, False), _block_adder(False, False, True)
-_add_weighted, _add_doubles = _block_adder(True, False, False), _block_adder(True, True, False)
+_add_left_doubles, _add_doubles = _block_adder(True, False, False), _block_adder(True, True, False)
 
 
 @primitive(None)
@@ -161,18 +162,28 @@ def _run_jobs(jobs: int, job_count: int, left: int, layout: Any, first: int, cou
 
 
 @helper
-def _add_products(left: int, layout: Any, size: int, shape: Any, doubles: bool, places: Any) -> None:
-    tile, pitch, gap, _, weighted = layout
+def _has_low_halves(columns: int, block: int, width: int) -> bool:
+    found = False
+    for j in range(BLOCK * block, min(BLOCK * (block + 1), width)):
+        found |= may_be_double(columns + DESCRIPTOR * j)
+    return found
+
+
+@helper
+def _add_products(left: int, layout: Any, size: int, shape: Any, doubles: int, places: Any) -> None:
+    """`doubles` is the address of the columns' descriptors, or 0 if the tile has no low halves."""
+    tile, pitch, gap, width, weighted = layout
     blocks, lead_blocks = shape
     left_bounds, right_bounds, sums, ahead, ahead_end = places
     for row in range(blocks):
         a, a_bound = left + BLOCK * pitch * row, left_bounds + 8 * BLOCK * row
+        left_low = weighted or (doubles and _has_low_halves(doubles, row, width))
         for column in range(row, blocks if row < lead_blocks else row + 1):
             b, b_bound = tile + BLOCK * pitch * column, right_bounds + 8 * BLOCK * column
-            if doubles:
+            if doubles and _has_low_halves(doubles, column, width):
                 _add_doubles(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
-            elif weighted:
-                _add_weighted(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
+            elif left_low:
+                _add_left_doubles(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
             elif row == column:
                 _add_plain_diagonal(a, b, pitch, gap, size, a_bound, b_bound, sums, ahead)
             else:
@@ -227,7 +238,7 @@ def _sweep(layout: Any, columns: int, records: int, keep: int, span: Any, shape:
     for first in range(start, stop, rows):
         count = min(rows, stop - first)
         size = 8 * (count + -count % ROW_MULTIPLE)
-        doubles = fill(layout, columns, records, keep, first, count)
+        doubles = columns if fill(layout, columns, records, keep, first, count) else 0
         for j in range(width - weighted):
             column, record, at = columns + DESCRIPTOR * j, records + RECORD * j, pitch * j
             squares = peek(record + NORM)

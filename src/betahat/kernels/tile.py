@@ -88,7 +88,7 @@ def plain_records(width: int) -> Floats:
 
 def tile_rows(length: int, width: int) -> int:
     """Few enough for a narrow tile to stay in the first cache, and a wide one in the second."""
-    rows = (512 if width <= 6 else 256 if width <= 400 else 128) * LANES // 8
+    rows = (512 if width <= 6 else 256) * LANES // 8
     return min(rows, max(length + -length % ROW_MULTIPLE, ROW_MULTIPLE))
 
 
@@ -121,6 +121,11 @@ def read_column(column: int, first: int, count: int, target: int, gap: int) -> b
         for r in range(count):
             poke(target + gap + 8 * r, peek(low + 8 * (first + r)))
     return bool(low)
+
+
+@helper
+def may_be_double(column: int) -> bool:
+    return peek_int64(column + LOW) != 0 or peek_int64(column + FORMAT) == INT64
 
 
 @helper
@@ -218,7 +223,7 @@ def fill(layout: Any, columns: int, records: int, keep: int, first: int, count: 
     for j in range(1, width):
         column, record = columns + DESCRIPTOR * j, records + RECORD * j
         poke(record + PEAK, max(peek(record + PEAK), peek(record + TILE_PEAK)))
-        if (doubles or size > 8 * count) and (peek_int64(column + LOW) or peek_int64(column + FORMAT) == INT64):
+        if (doubles or size > 8 * count) and may_be_double(column):
             for r in range(0, size, STEP):
                 at = tile + pitch * j + gap + r
                 store(at, if_greater(load(tile + r), zero, load(at), zero))
