@@ -69,6 +69,23 @@ def test_past_the_dense_limit_the_fit_is_the_same_and_the_df_a_bound(data, absor
     assert "lower bound" in str(fit)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_slopes_that_nearly_depend_on_each_other_are_fitted(seed):
+    rng = np.random.default_rng(seed)
+    data = pd.DataFrame({"x": rng.normal(size=200), "y": rng.normal(size=200), "t": rng.normal(size=200)})
+    data = data.assign(worker=np.arange(200) % 12, firm=rng.integers(0, 4, 200), year=rng.integers(0, 3, 200))
+    data["z"] = data.t + 1e-5 * rng.normal(size=200)
+    dummies = [np.eye(12)[data.worker], np.eye(4)[data.firm], np.eye(3)[data.year]]
+    # The last firm's slope on z gives way to the common slope on z - t, which spans the same and is well determined.
+    slopes = [dummies[0] * data[["t"]].to_numpy(), dummies[1][:, :-1] * data[["z"]].to_numpy(), 1e5 * (data.z - data.t)]
+    X = np.column_stack([data.x, *dummies, *slopes])
+    coef, _, rank, _ = np.linalg.lstsq(X, data.y, 1e-10)
+    fit = bh.ols("y ~ x | worker[t] + firm[z] + year", data)
+    assert fit.df_resid == 200 - rank
+    assert_allclose(fit.coef, coef[:1], rtol=1e-9)
+    assert_allclose(fit.fitted, X @ coef, atol=1e-8)
+
+
 @pytest.mark.parametrize("start", [1_700_000_000, 1_700_000_000_000_000_000])
 def test_large_times_lose_no_digits(data, start):
     small = bh.ols("y ~ x | worker[year] + firm", data)

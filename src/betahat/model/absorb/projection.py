@@ -34,8 +34,8 @@ from betahat.support.threads import together
 _MOST_ITERATIONS, _MOST_OF_ALL = 120, 10_000
 #: With the diagonal alone, well-connected data converge in fewer iterations than this.
 _PATIENCE = 25
-#: How many runs show what a factor's links are like.
-_SAMPLE = 4096
+#: How many runs show what a factor's links are like; or if they are long, the runs of so many cells.
+_SAMPLE, _SAMPLE_CELLS = 4096, 2**15
 
 
 @dataclass
@@ -54,7 +54,7 @@ class _Block:
         self._sets, self._totals, self._starts, self._weights = sets, runs.totals, runs.starts, runs.weights
         self._codes, self.span = runs.codes[k], slice(*runs.firsts[k : k + 2])
         self._solve: Callable[[Floats], Floats] | None = None
-        self._tried, sample = False, min(len(self._totals), _SAMPLE)
+        self._tried, sample = False, min(len(self._totals), _SAMPLE, int(self._starts.searchsorted(_SAMPLE_CELLS)))
         self._link(sample)
         if sample == len(self._totals) or self._pairs < self._starts[sample]:
             self.factorise()
@@ -148,7 +148,7 @@ class Projector:
 
     def _factorised(self) -> Reduced | None:
         reduced = self._reduced()
-        return None if reduced is None or reduced.whiteners is None else reduced
+        return reduced if reduced is not None and reduced.can_solve else None
 
     @lazy
     def _blocks(self) -> list[_Block]:

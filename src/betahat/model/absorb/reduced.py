@@ -21,6 +21,8 @@ from betahat.support.threads import together
 MAX_SMALLER_LEVELS, _MOST_ENTRIES = 3000, 2**25
 #: A pivot is rounding below this, for each cell. The weakest link leaves about 1 / levels.
 _ROUNDING, _ROUNDING_WITH_TRENDS = 1e-14, 1e-12
+#: Leverage has its digits if each pivot is at least this share of its level's weight.
+_SOUND_PIVOT = 1e-9
 #: BLAS does a product this many times as fast as a loop over entries.
 _DENSE_SPEED = 60
 #: Up to this side, the products of dense shares are too small for BLAS to share among threads.
@@ -156,30 +158,41 @@ class Reduced:
         """The runs' means of the dummies."""
         return self._shares(self.runs).over(np.tile(self.runs.totals, len(self.runs.own)))
 
-    @lazy
+    @property
     def whiteners(self) -> Floats | None:
         """groups × side × rank: combinations of the dummies that are orthonormal within runs.
 
-        None if the weights are so uneven that rounding would spoil those.
+        None if the weights are so uneven, or slopes so nearly dependent, that rounding would spoil those.
         """
+        whiteners, least_pivot = self._inverse_roots
+        return whiteners if least_pivot >= _SOUND_PIVOT else None
+
+    @property
+    def can_solve(self) -> bool:
+        """With trends, the rank's own test has kept the pivots above rounding, and iterations make up the rest."""
+        return self._inverse_roots[1] > 0 if self.runs.has_trends else self.whiteners is not None
+
+    @lazy
+    def _inverse_roots(self) -> tuple[Floats, float]:
+        """Also the least share of a level's weight that is left in its pivot, which is 0 if one has failed."""
         from scipy.linalg.lapack import dpotrf, dtrtri
 
         weights, matrices, independent = self._unweighted
         if len(self.runs.weights) and not self.runs.has_trends:
             weights, matrices = self._system(self.runs)
-        whiteners = np.zeros((self.groups, self.side, int(self.ranks.max())))
+        whiteners, least_pivot = np.zeros((self.groups, self.side, int(self.ranks.max()))), 1.0
         for whitener, matrix, levels, sizes in zip(whiteners, matrices, independent, weights, strict=True):
             if len(levels):
                 factor, failed = dpotrf(matrix[np.ix_(levels, levels)], lower=True, overwrite_a=True)
-                if failed or (factor.diagonal() ** 2 < 1e-9 * sizes[levels]).any():
-                    return None
+                if failed:
+                    return whiteners, 0.0
+                least_pivot = min(least_pivot, (factor.diagonal() ** 2 / sizes[levels]).min())
                 whitener[levels, : len(levels)] = dtrtri(factor, lower=True, overwrite_c=True)[0].T
-        return whiteners
+        return whiteners, least_pivot
 
     def solve(self, sums: Floats) -> Floats:
         """columns × levels."""
-        assert self.whiteners is not None
-        whiteners, placed = self.whiteners, np.zeros((self.groups * self.side, len(sums)))
+        whiteners, placed = self._inverse_roots[0], np.zeros((self.groups * self.side, len(sums)))
         placed[self.places] = sums.T
         effects = whiteners @ (whiteners.mT @ placed.reshape(self.groups, self.side, -1))
         return np.asarray(effects.reshape(placed.shape)[self.places].T)
