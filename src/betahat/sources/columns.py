@@ -3,14 +3,13 @@
 import datetime
 import numbers
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from decimal import Decimal
 from fractions import Fraction
 from functools import cache, partial
-from itertools import compress, count
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +28,7 @@ from betahat.sources.base import (
     Traits,
 )
 from betahat.sources.levels import as_labels, as_levels, exact_level, merged, objects, text_labels
+from betahat.sources.texts import numbered_cells, pandas_labels
 from betahat.sources.wrapper import AmendedBatch, Wrapper
 from betahat.sources.zones import zone_name
 from betahat.support.arrays import Array, Mask
@@ -122,10 +122,10 @@ def _array_reader(name: str, values: Array, missing: Mask | None, zone: str | No
         return Reader(Field("time", kind == "m", zone), length, times)
     if kind in "OUST":
         try:
-            cells = np.asarray(np.strings.decode(values, "utf-8") if kind == "S" else values, object)
+            cells = np.strings.decode(values, "utf-8") if kind == "S" else values
         except UnicodeDecodeError:
             raise not_utf8(name) from None
-        return _object_reader(name, cells if missing is None else np.where(missing, None, cells))  # type: ignore[call-overload]
+        return _object_reader(name, cells if missing is None else np.where(missing, None, cells.astype(object)))  # type: ignore[call-overload]
     raise DataError(f"Column {quoted(name)} holds {values.dtype}. Convert it to real numbers, dates or text.")
 
 
@@ -134,21 +134,20 @@ def _is_missing(value: object) -> bool:
 
 
 def _object_reader(name: str, values: Array) -> Reader:
-    cells = values.tolist()
-    numbered: defaultdict[Any, int] = defaultdict(count().__next__)
     try:
-        codes = np.fromiter(map(numbered.__getitem__, cells), np.int32, len(cells))
+        codes, numbered = numbered_cells(values)
         is_present = np.array([not _is_missing(value) for value in numbered], bool)
     except TypeError:
         raise DataError(f"Column {quoted(name)} holds lists or arrays. Give it one value in each row.") from None
     distinct = list(compress(numbered, is_present))
     if distinct and all(isinstance(value, str) for value in distinct):
-        codes = np.where(is_present, np.cumsum(is_present) - 1, -1).astype(np.int32)[codes]
+        if not is_present.all():
+            codes = np.where(is_present, np.cumsum(is_present) - 1, -1).astype(np.int32)[codes]
         labels = text_labels(codes, np.array([str.__str__(value) for value in distinct], object))
-        return Reader(LABEL, len(cells), lambda start, stop: Labels(labels.codes[start:stop], labels.levels))
+        return Reader(LABEL, len(values), lambda start, stop: Labels(labels.codes[start:stop], labels.levels))
     if distinct and all(isinstance(value, bytes) for value in distinct):
         raise DataError(f"Column {quoted(name)} holds bytes. Decode them to text first.")
-    missing = ~is_present[codes]
+    cells, missing = values.tolist(), ~is_present[codes]
     families: tuple[tuple[Any, Any], ...] = (
         (bool | np.bool_, bool),
         (numbers.Integral, np.int64),
@@ -248,12 +247,7 @@ def _pandas_reader(name: str, series: Any) -> Reader:
             return Reader(field, length, lambda a, b: Labels(array.codes[a:b].astype(np.int32), known.levels, True))
         return Reader(field, length, lambda a, b: Labels(known.codes[array.codes[a:b]], known.levels, True))
     if isinstance(dtype, pd.StringDtype | np.dtype):
-
-        def text(start: int, stop: int) -> Labels:
-            codes, found = array[start:stop].factorize()
-            return text_labels(codes.astype(np.int32), np.asarray(found, object))
-
-        return Reader(LABEL, length, text)
+        return Reader(LABEL, length, lambda start, stop: pandas_labels(array[start:stop]))
     if isinstance(dtype, pd.ArrowDtype):
         return reader(name, array.__arrow_array__())
     if isinstance(dtype, pd.DatetimeTZDtype):

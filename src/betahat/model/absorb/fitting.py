@@ -13,6 +13,7 @@ from betahat.algebra.moments import Layout, Levels, Moments, Tally
 from betahat.algebra.solution import solve
 from betahat.design.design import Design
 from betahat.design.state import needs_rows, with_state
+from betahat.formula.functions import columns_in
 from betahat.kernels.double import Doubles
 from betahat.kernels.padded import as_padded
 from betahat.model.absorb.cells import Factor, factor_of, find_cells
@@ -61,6 +62,8 @@ def absorb(
     has_one_factor = len(design.formula.absorbed) == 1 and not by and not design.formula.trends
     if not has_one_factor:
         source.keep_for_replay()
+    if source.in_memory and design.factors:
+        source = with_text_read(source, columns_in(*design.factors))
     rows = source.hold(design.names) or (Steady(source, design.names) if design.bases or not has_one_factor else source)
     if not has_one_factor:
         found = _from_cells(design, rows, by, levels)
