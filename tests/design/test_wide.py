@@ -11,6 +11,7 @@ from scipy import sparse
 
 import betahat as bh
 from betahat.covariance import scores
+from betahat.model import sparse_rows
 from betahat.sources.matrix import SparseSource
 from betahat.support import memory
 from tests.support import exact_ols, quietly
@@ -171,6 +172,48 @@ def test_robust_errors_and_predictions_of_sparse_x_never_make_it_dense(dtype, in
     assert_allclose(fit.predict(sparse.coo_array(X)), full @ by_qr(*used)[0], atol=1e-13)
 
 
+@pytest.mark.parametrize("form", ["csr", "csc", "coo", "lil"])
+@pytest.mark.parametrize("responses", [1, 3, 9])
+def test_sparse_rows_are_predicted_in_any_form(form, responses, monkeypatch):
+    monkeypatch.setattr(sparse_rows, "_PREDICTIONS", 450)
+    X, _, _ = sparse_problem()
+    Y = np.random.default_rng(3).normal(size=(900, responses)).squeeze()
+    fit = bh.ols(X=sparse.csr_array(X), y=Y)
+    monkeypatch.delattr(SparseSource, "column")
+    found = fit.predict(sparse.csr_array(X[:803]).asformat(form))
+    assert_allclose(found, with_ones(X[:803]) @ np.linalg.lstsq(with_ones(X), Y)[0], atol=1e-13)
+
+
+@pytest.mark.parametrize(("dtype", "entry"), [(float, 2), (np.int64, 2), (np.int8, 2), (bool, 1)])
+def test_repeated_sparse_entries_add_up_as_in_scipy(dtype, entry):
+    X, y, _ = sparse_problem()
+    new, coef = sparse.coo_array((np.ones(2, dtype), ([1, 1], [4, 4])), (2, 60)), by_qr(with_ones(X), y)[0]
+    assert_allclose(bh.ols(X=X, y=y).predict(new), [coef[0], coef[0] + entry * coef[5]], atol=1e-13)
+
+
+def test_sparse_predictions_keep_their_digits_where_terms_cancel():
+    X, y, _ = sparse_problem(np.int64)
+    X[:, 5] += 10**12
+    y = np.rint(10 * y)
+    expected = with_ones(X - 10**12 * (np.arange(60) == 5))
+    expected = expected @ by_qr(expected, y)[0]
+    fit = bh.ols(X=sparse.csr_array(X), y=y)
+    for form in sparse.csr_array, sparse.csc_array, sparse.coo_array:
+        assert_allclose(fit.predict(form(X * 1.0)), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("aliased", [False, True])
+def test_fitted_values_of_sparse_x_never_make_it_dense(aliased, monkeypatch):
+    X, y, _ = sparse_problem()
+    X[:, 7] *= not aliased
+    y[:5] = np.nan
+    fit = quietly(bh.ols, X=sparse.csr_array(X), y=y)
+    monkeypatch.delattr(SparseSource, "column")
+    expected = with_ones(X) @ np.linalg.lstsq(with_ones(X[5:]), y[5:])[0]
+    expected[:5] = np.nan
+    assert_allclose([fit.fitted, fit.resid], [expected, y - expected], atol=1e-12)
+
+
 def test_sparse_rows_that_are_not_estimable_have_no_prediction():
     X, y, _ = sparse_problem()
     X[:, 7] = 0
@@ -196,3 +239,18 @@ def test_clustered_errors_of_a_wide_factor_over_batches(most_sums, monkeypatch):
     expected = sandwich_errors(X[1000:], y[1000:], weights[1000:], clusters[1000:])
     for data in frame, parts:
         assert_allclose(bh.ols("y ~ x + C(f)", data, weights="w", vcov=bh.Cluster("g")).se, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_many_new_rows_are_predicted_in_place_unless_a_batch_lacks_values(intercept):
+    rng = np.random.default_rng(4)
+    X, y = rng.normal(size=(90, 20)), rng.normal(size=90)
+    new = rng.normal(size=(20, 60_001)).T
+    new[50_000, 3] = np.nan
+    full = with_ones if intercept else np.asarray
+    fit, expected = bh.ols(X=X, y=y, intercept=intercept), full(new) @ by_qr(full(X), y)[0]
+    for rows in new, np.ascontiguousarray(new), pd.DataFrame(new).rename(columns=lambda k: f"x{k + 1}"):
+        assert_allclose(fit.predict(rows), expected, atol=1e-13)
+    new[50_000, 3] = np.inf
+    with pytest.raises(bh.DataError, match="x4"):
+        fit.predict(new)

@@ -64,6 +64,10 @@ class SparseColumns:
         )
 
 
+def largest_entry(dtype: np.dtype) -> float:
+    return _LARGEST if dtype.kind == "f" else 2.0**53
+
+
 def sparse_columns(design: Design, source: Source) -> SparseColumns | None:
     """None unless the model's columns are those of a matrix with few entries, all of ordinary size."""
     names = design.plain_columns
@@ -74,8 +78,7 @@ def sparse_columns(design: Design, source: Source) -> SparseColumns | None:
         return None
     sizes = np.abs(matrix.data, dtype=np.float64)
     largest = _by_column(np.maximum, sizes, matrix.indptr)
-    limit = _LARGEST if matrix.dtype.kind == "f" else 2.0**53
-    if not ((largest < limit) & ((largest > _SMALLEST) | (largest == 0))).all():
+    if not ((largest < largest_entry(matrix.dtype)) & ((largest > _SMALLEST) | (largest == 0))).all():
         return None
     return SparseColumns(design.layout, design.without_terms(), matrix, largest)
 

@@ -247,16 +247,16 @@ class Estimates:
     @lazy
     def fitted(self) -> Floats:
         """Xβ̂ plus any offset, for each input row; NaN where a row was dropped."""
-        from betahat.model.rows import per_row
+        from betahat.model.sparse_rows import per_fitted_row
 
-        return frozen(per_row(self.model, self.rows(), lambda rows: rows.fitted))
+        return frozen(per_fitted_row(self.model, self.rows(), lambda rows: rows.fitted))
 
     @lazy
     def resid(self) -> Floats:
         """y less the fitted value, unweighted, for each input row; NaN where a row was dropped."""
-        from betahat.model.rows import per_row
+        from betahat.model.sparse_rows import per_fitted_row
 
-        return frozen(per_row(self.model, self.rows(), lambda rows: rows.resid))
+        return frozen(per_fitted_row(self.model, self.rows(), lambda rows: rows.resid))
 
     @property
     def exact(self) -> "Rational":

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,13 +16,15 @@ from betahat.formula.functions import columns_in
 from betahat.inference.distributions import t_critical
 from betahat.inference.estimates import Estimates, Origin
 from betahat.inference.intervals import Bands, Interval
+from betahat.kernels.double import dot_into
+from betahat.kernels.tile import describe
 from betahat.model.model import text_columns
 from betahat.model.request import column_for, new_data
 from betahat.model.rows import Rows, per_row, rows_per_batch
-from betahat.model.sparse_rows import new_sparse_rows
+from betahat.model.sparse_rows import RowsOf, new_sparse_rows
 from betahat.model.stack import Stack
 from betahat.sources.array_options import array_option
-from betahat.sources.base import Batch, Column, Numbers, Source, plain_values
+from betahat.sources.base import Batch, Column, Numbers, Source, is_short, plain_values
 from betahat.support.arrays import Array, Floats
 from betahat.support.errors import DataError, UsageError, counted, listing, quoted, require_choice, warn
 
@@ -73,13 +75,15 @@ class Predictor:
     batch_rows: int
     interval: Interval | None
     unseen: str
+    #: Writes a batch's one output in place, and says whether that has left nothing to explain.
+    fill: Callable[[Batch, Floats], bool] | None = None
 
     def __call__(self, batch: Batch) -> tuple[Floats, Gap, Gap]:
         """The outputs; the rows that are not estimable; and those that have a standard error but no interval."""
         table = self.table_of(batch)
-        unknown = np.flatnonzero(np.isnan(table[:: len(OUTPUTS) if self.interval else 1]).any(0))
-        if self.unseen == "nan":
-            unknown = unknown[:0]
+        unknown, values = np.zeros(0, np.int64), table[:: len(OUTPUTS) if self.interval else 1]
+        if self.unseen != "nan" and np.isnan(values.min(initial=0.0)):
+            unknown = np.flatnonzero(np.isnan(values).any(0))
         for name in self.predictors if len(unknown) else ():
             unknown = unknown[~batch[name].absent(unknown)]
         unbounded = np.zeros(0, np.int64)
@@ -121,8 +125,23 @@ def table_of_one(stack: Stack, bands: Bands | None, batch: Batch, unseen: str = 
     return bands(rows, rows.fitted) if bands else rows.fitted[None]
 
 
-def _point_predictions(rows_of: Callable[[Batch], Rows[Stack]], batch: Batch) -> Floats:
+def _point_predictions(rows_of: RowsOf, batch: Batch) -> Floats:
     return rows_of(batch).fitted[None]
+
+
+def _filler(stack: Stack) -> Callable[[Batch, Floats], bool] | None:
+    """For a model whose prediction is just its columns, as they are read, times its coefficients."""
+    design, solution = stack.design, stack.solution
+    if not design.plain_columns or design.offsets or stack.absorber or stack.moments.scaling or not solution.full_rank:
+        return None
+    # The last raw column is the response.
+    coefficients = stack.coding.on_raw(-solution.rows[-1:])[:, 0, :-1].copy()
+
+    def fill(batch: Batch, out: Floats) -> bool:
+        chunk = design.chunk(batch, responses=False)
+        return dot_into(out, describe(chunk.columns[:-1]), chunk.keep, coefficients)
+
+    return fill
 
 
 def prepare(fit: Estimates, new: Any, asked: Asked) -> tuple[Predictor, Source]:
@@ -132,11 +151,14 @@ def prepare(fit: Estimates, new: Any, asked: Asked) -> tuple[Predictor, Source]:
         one_batch_at_a_time(source)
     rows, outputs = rows_per_batch(fit.model, whitens=bool(bands)), OUTPUTS if bands else OUTPUTS[:1]
     task = partial(table_of_one, fit.model, bands, unseen=asked.unseen)
-    # Offsets can be wrong, which `new_rows` explains.
-    if not (bands or fit.model.design.offsets) and (rows_of := new_sparse_rows(fit.model, source)):
+    fill = None
+    if not bands and (sparse := new_sparse_rows([fit.model], source)):
+        (rows_of,), rows = sparse
         task = partial(_point_predictions, rows_of)
+    elif not bands and source.in_memory and not is_short(source.length or 0, rows):
+        fill = _filler(fit.model)
     return Predictor(
-        task, outputs, fit.model.design.predictors, columns, asked.keep, rows, interval, asked.unseen
+        task, outputs, fit.model.design.predictors, columns, asked.keep, rows, interval, asked.unseen, fill
     ), source
 
 
@@ -219,13 +241,16 @@ def all_predictions(predictor: Predictor, source: Source) -> Floats:
         return np.hstack([table for table, _ in predictions(predictor, source)])
     whole = np.empty((len(predictor.outputs), source.length))
 
-    # Each thread copies its own batch, while that is still in its cache.
-    def placed(batch: Batch) -> Floats:
-        whole[:, batch.start : batch.start + batch.length] = table = predictor.table_of(batch)
-        return table
+    def placed(batch: Batch) -> tuple[Gap, Gap]:
+        own = whole[:, batch.start : batch.start + batch.length]
+        if predictor.fill and predictor.fill(batch, own[0]):
+            return Gap(), Gap()
+        # Each thread copies its own batch, while that is still in its cache.
+        own[:], unknown, unbounded = predictor(batch)
+        return unknown, unbounded
 
-    for _ in predictions(replace(predictor, table_of=placed), source):
-        pass
+    gaps = zip(*source.scan(predictor.columns, placed, predictor.batch_rows), strict=True)
+    _warn_of(*(reduce(Gap.then, each) for each in gaps))
     return whole
 
 

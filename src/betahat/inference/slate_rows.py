@@ -19,6 +19,7 @@ from betahat.inference.prediction import (
 from betahat.inference.slate_fits import SlateFits
 from betahat.model.fit_arrays import dwarfed
 from betahat.model.rows import Rows, per_row, require_rows, rows_per_batch
+from betahat.model.sparse_rows import RowsOf, new_sparse_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import subset
@@ -48,20 +49,25 @@ def prepare_many(fits: SlateFits, new: Any, asked: Asked) -> tuple[Predictor, So
         outputs = [
             f"{response}.{name}" if interval else response for response in fits.response_names for name in outputs
         ]
-    task: Any = partial(_values, [(slate.places, slate.stack) for slate in fits.slates], fits.responses, asked.unseen)
+    stacks = [slate.stack for slate in fits.slates]
+    sparse = None if interval else new_sparse_rows(stacks, source)
+    dense: list[RowsOf] = [partial(new_rows, stack, unseen=asked.unseen) for stack in stacks]
+    rows_of, rows = sparse or (dense, rows_per_batch(first, whitens=False))
+    task: Any = partial(_values, [slate.places for slate in fits.slates], rows_of, fits.responses)
     if interval:
         one_batch_at_a_time(source)
         task = _Intervals(fits, interval, asked.unseen)
     predictors = [*first.design.predictors, *(fits.groups.by if fits.groups else ())]
-    return Predictor(
-        task, outputs, predictors, columns, asked.keep, rows_per_batch(first, whitens=False), interval, asked.unseen
-    ), source
+    return Predictor(task, outputs, predictors, columns, asked.keep, rows, interval, asked.unseen), source
 
 
-def _values(stacks: list[tuple[Any, Stack]], responses: int, unseen: str, batch: Batch) -> Floats:
+def _values(places: list[Any], rows_of: list[RowsOf], responses: int, batch: Batch) -> Floats:
+    """The lists have an entry for each slate."""
+    if len(places[0]) == responses:
+        return _of_groups("fitted_values", rows_of[0](batch))
     table = np.full((responses, batch.length), np.nan)
-    for places, stack in stacks:
-        table[list(places)] = _of_groups("fitted_values", new_rows(stack, batch, unseen))
+    for own, rows in zip(places, rows_of, strict=True):
+        table[list(own)] = _of_groups("fitted_values", rows(batch))
     return table
 
 

@@ -165,14 +165,13 @@ def _leading_steps(count: int) -> Array:
     return frozen(np.array([(k, 0, k, 0) for k in range(count)], np.int64).ravel())
 
 
-def _dotted(descriptors: Array, keep: Array, coefficients: Floats) -> Floats | None:
-    """As `combined` with one coefficient a column, if each is plain float64 and all rows are kept and finite."""
-    width = coefficients.shape[2]
+def dot_into(out: Floats, descriptors: Array, keep: Array, coefficients: Floats) -> bool:
+    """As `combined` with one coefficient a column. False unless all are float64, and all rows kept and finite."""
+    width = coefficients.shape[1]
     plain = not descriptors.reshape(width, -1)[:, tile.FORMAT // 8 :].any()
-    if not (plain and width > 1 and keep.all()):
-        return None
-    out, workspace = np.empty((1, 1, len(keep))), np.zeros(dot.workspace_size(width))
-    return out if dot.dot_rows(descriptors, coefficients[:, 0], out[0, 0], workspace) else None
+    if not (plain and width > 1 and len(keep) >= _MANY_ROWS and keep.all()):
+        return False
+    return bool(dot.dot_rows(descriptors, coefficients, out, np.zeros(dot.workspace_size(width))))
 
 
 def combined(
@@ -192,15 +191,14 @@ def combined(
     descriptors = tile.describe(columns)
     width = 8 * len(descriptors) // tile.DESCRIPTOR
     one_each = leading == width and coefficients.shape[1:] == (1, width)
-    if one_each and len(keep) >= _MANY_ROWS and halves == 1 and scales is None:
-        quick = _dotted(descriptors, keep, coefficients)
-        if quick is not None:
-            return quick
+    out = np.empty((halves, coefficients.shape[1], len(keep)))
+    may_dot = one_each and len(keep) >= _MANY_ROWS and halves == 1 and scales is None
+    if may_dot and dot_into(out[0, 0], descriptors, keep, coefficients[:, 0]):
+        return out
     records = tile.plain_records(width)
     if scales is not None:
         records[:, tile.SCALE // 8] = scales
     rows = tile.tile_rows(len(keep), width)
-    out = np.empty((halves, coefficients.shape[1], len(keep)))
     workspace = np.zeros(combine.workspace_size(width, rows, leading + len(parts)))
     fields: list[int] = []
     for column, cells, place, distance in parts:

@@ -1,5 +1,6 @@
 """Double-double products with a matrix that is given as a list of its entries."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,14 @@ import numpy as np
 from betahat.kernels.aligned import aligned_zeros
 from betahat.kernels.double import Doubles
 from betahat.kernels.jit import array, helper, kernel
-from betahat.kernels.tracing import LANES, loose_product
+from betahat.kernels.tracing import LANES, exact_sum, fma, loose_product
 from betahat.kernels.vector import (
     STEP,
     address,
     double,
     first_lane,
     high,
+    load,
     load_double,
     low,
     peek,
@@ -26,6 +28,7 @@ from betahat.kernels.vector import (
     store_double,
 )
 from betahat.support.arrays import Array, Codes, Floats, Integers
+from betahat.support.classes import record
 
 _NOTHING = np.zeros(0)
 _NO_CELLS = np.zeros(0, np.int32)
@@ -33,6 +36,8 @@ _NO_CELLS = np.zeros(0, np.int32)
 _SQUARE = 32
 #: A column's entries are in scattered rows, which are fetched this many entries early.
 _AHEAD = 8
+#: So many are quicker one at a time than side by side in vectors.
+_FEW_COMBINATIONS = 6
 
 
 @helper
@@ -76,6 +81,91 @@ class RowSums:
         """For each k, add factors[k] times the other's row sources[k] to row targets[k]. None stands for ones."""
         places = (np.ascontiguousarray(each, np.int64) for each in (targets, sources))
         _add_multiples(*places, *_halves(factors), other._memory, self._memory)
+
+
+@helper
+def _plus_product(total: Any, entry_at: int, coefficient: int, gap: int) -> Any:
+    """The halves of the total may overlap."""
+    entry, factor = splat(peek(entry_at)), splat_double(coefficient, gap)
+    product = entry * high(factor)
+    top = exact_sum(high(total), product)
+    return double(high(top), low(total) + (low(top) + fma(entry, low(factor), fma(entry, high(factor), -product))))
+
+
+@helper
+def _put(at: int, gap: int, number: Any) -> None:
+    poke(at, first_lane(high(number)))
+    poke(at + gap, first_lane(low(number)))
+
+
+@kernel(array("int64"), *[array("int32")] * 2, array("float64"), array("float64", 2), *[array("float64")] * 2)
+def _add_product(
+    starts: Integers, rows: Codes, columns: Codes, values: Floats, coefficients: Floats, highs: Floats, lows: Floats
+) -> None:
+    """Without `rows`, `starts` has each row's first entry; and without `columns`, each column's."""
+    entries, factors, factor_gap = address(values), address(coefficients), coefficients.strides[0]
+    totals, gap = address(highs), address(lows) - address(highs)
+    for line in range(len(starts) - 1):
+        if len(rows):
+            for k in range(starts[line], starts[line + 1]):
+                at = totals + 8 * peek_int32(address(rows) + 4 * k)
+                factor = factors + 8 * (peek_int32(address(columns) + 4 * k) if len(columns) else line)
+                _put(at, gap, _plus_product(splat_double(at, gap), entries + 8 * k, factor, factor_gap))
+        elif len(columns):
+            total = splat_double(totals + 8 * line, gap)
+            for k in range(starts[line], starts[line + 1]):
+                factor = factors + 8 * peek_int32(address(columns) + 4 * k)
+                total = _plus_product(total, entries + 8 * k, factor, factor_gap)
+            _put(totals + 8 * line, gap, total)
+    whole = 8 * len(highs) // STEP * STEP
+    for at in range(totals, totals + whole, STEP):
+        store_double(at, gap, exact_sum(load(at), load(at + gap)))
+    for at in range(totals + whole, totals + 8 * len(highs), 8):
+        _put(at, gap, exact_sum(splat(peek(at)), splat(peek(at + gap))))
+
+
+@record(frozen=True, eq=False)
+class Entries:
+    """Those of a SciPy matrix in CSR, CSC or COO form, in its own order. See `_add_product`."""
+
+    form: str
+    width: int
+    starts: Integers
+    rows: Codes
+    columns: Codes
+    values: Floats
+
+    @staticmethod
+    def of(matrix: Any) -> "Entries":
+        if matrix.format == "coo":
+            starts, places = [0, matrix.nnz], (matrix.row, matrix.col)
+        else:
+            starts = matrix.indptr
+            places = (_NO_CELLS, matrix.indices) if matrix.format == "csr" else (matrix.indices, _NO_CELLS)
+        rows, columns = (np.ascontiguousarray(each, np.int32) for each in places)
+        values = np.ascontiguousarray(matrix.data, np.float64)
+        return Entries(matrix.format, matrix.shape[1], np.array(starts, np.int64), rows, columns, values)
+
+    def of_rows(self, start: int, stop: int) -> "Entries":
+        """In any form but CSR, these must be all the rows."""
+        return replace(self, starts=self.starts[start : stop + 1]) if self.form == "csr" else self
+
+    def listed(self) -> tuple[Array, Array, Doubles]:
+        """Each one's row, column and value."""
+        own, lines = slice(*self.starts[[0, -1]]), np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+        rows = lines if self.form == "csr" else self.rows[own]
+        return rows, lines if self.form == "csc" else self.columns[own], Doubles(self.values[own])
+
+    def add_products(self, coefficients: Floats, totals: Floats) -> None:
+        """From halves × combinations × columns, to halves × combinations × rows."""
+        if (count := totals.shape[1]) <= _FEW_COMBINATIONS:
+            for k in range(count):
+                factors = np.ascontiguousarray(coefficients[:, k])
+                _add_product(self.starts, self.rows, self.columns, self.values, factors, totals[0, k], totals[1, k])
+        else:
+            (rows, columns, values), sums = self.listed(), RowSums.of(Doubles(*totals).T)
+            sums.add(rows, values, RowSums.of(Doubles(*coefficients).T), columns)
+            totals[0], totals[1] = sums.numbers.hi.T, sums.numbers.lo.T
 
 
 @kernel(
@@ -130,9 +220,7 @@ def _add_pairs(
         for other in range(first, last + 1):
             at = target + 8 * peek_int32(seen + 4 * other)
             term = loose_product(splat_double(values + 16 * other, 8), factor) if len(highs) else factor
-            total = splat_double(at, gap) + term
-            poke(at, first_lane(high(total)))
-            poke(at + gap, first_lane(low(total)))
+            _put(at, gap, splat_double(at, gap) + term)
 
 
 @kernel(array("float64", 3))

@@ -318,8 +318,9 @@ def new_data(
         as_fitted = dict(zip(unlagged(fitted, shifts), fitted.values(), strict=True))
         source = open_source(data, wanted, labels, progress, fitted=as_fitted)
     source = JoinedSource(source, given) if given else source
+    present = set(source.names)
     for name in own:
-        if name not in source.names and (option := array_option(name)):
+        if name not in present and (option := array_option(name)):
             remedy = f"Give {option}= for these rows too"
             if shifts and name in order.columns:
                 remedy = f"To predict with lags, fit with a column's name as {option}=. Elsewhere, give the array again"

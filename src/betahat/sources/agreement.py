@@ -12,6 +12,8 @@ def disagreement(name: str, first: Field, second: Field) -> str | None:
     """What the two hold that cannot be pooled, and the remedy, to end a sentence."""
     if first.kind == second.kind == "time" and first.duration != second.duration:
         return f"{first.words} and {second.words}. Convert one of them."
+    if first.habits is None and second.habits is None:
+        return None
     one, other = first.habits or Habits(), second.habits or Habits()
     if {one.percent, other.percent} == {True, False}:
         return "numbers with a % sign and without. Give it to all or to none."

@@ -56,7 +56,7 @@ def matrix_source(values: Any, stem: str, names: Sequence[str] | None = None) ->
     if type(matrix) is np.ndarray and matrix.dtype.kind in "fiub":
         return MatrixSource(matrix, names)
     if is_sparse(matrix):
-        return SparseSource(matrix.tocsc(), names)
+        return SparseSource(matrix, names)
     return ColumnsSource(names, lambda name: np.ravel(matrix[:, names.index(name)]), len(matrix))
 
 
@@ -91,22 +91,36 @@ class MatrixSource(_Numeric):
 
 
 class SparseSource(_Numeric):
-    """Compressed columns. A pass that cannot use them as they are makes them dense one batch at a time."""
+    """A pass that cannot use the entries as they are makes them dense one batch at a time."""
 
-    def __init__(self, matrix: Any, names: tuple[str, ...]) -> None:
+    @lazy
+    def _by_column(self) -> Any:
+        matrix = self.values.tocsc()
         if not matrix.has_canonical_format:
             matrix = matrix.copy()
             matrix.sum_duplicates()
-        super().__init__(matrix, names)
+        self.values = matrix
+        return matrix
 
     def sparse(self, names: tuple[str, ...]) -> Any:
-        if self.values.dtype.kind not in "fiub" or self.values.dtype.itemsize > 8:
+        return self._picked(self._by_column, names)
+
+    def sparse_as_given(self, names: tuple[str, ...]) -> Any:
+        """As CSR, CSC or COO. Entries may be out of order, and those in one place add up."""
+        # Booleans and short integers have sums of their own.
+        adds_up = self.values.dtype.kind == "f" or self.values.dtype.itemsize == 8
+        is_usable = self.values.format in ("csr", "csc", "coo") and (adds_up or self.values.has_canonical_format)
+        return self._picked(self.values if is_usable else self._by_column, names)
+
+    def _picked(self, matrix: Any, names: tuple[str, ...]) -> Any:
+        if matrix.dtype.kind not in "fiub" or matrix.dtype.itemsize > 8:
             return None
-        return self.values if names == self.names else self.values[:, [self.places[name] for name in names]]
+        return matrix if names == self.names else self._by_column[:, [self.places[name] for name in names]]
 
     def column(self, name: str, start: int, stop: int) -> Column:
-        entries = slice(*self.values.indptr[self.places[name] :][:2])
-        rows, values = self.values.indices[entries], self.values.data[entries]
+        matrix = self._by_column
+        entries = slice(*matrix.indptr[self.places[name] :][:2])
+        rows, values = matrix.indices[entries], matrix.data[entries]
         inside = slice(*rows.searchsorted([start, stop]))
         dense = np.zeros(stop - start, values.dtype)
         dense[rows[inside] - start] = values[inside]
