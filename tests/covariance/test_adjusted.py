@@ -224,3 +224,13 @@ def test_a_row_that_outweighs_the_rest_leaves_no_wrong_error(formula, weight):
     fit = quietly(bh.ols, formula, data, weights=np.where(rows == 3, weight, 1), vcov=bh.Cluster("g", kind="CR2"))
     assert np.isnan(fit.se).all()
     assert any("outweigh" in note for note in fit.notes)
+
+
+@pytest.mark.filterwarnings("ignore::betahat.BetahatWarning")
+@pytest.mark.parametrize("kind", ["CR1", "CR2", "CR3"])
+def test_an_exact_fit_has_errors_of_zero_even_in_one_cluster(kind):
+    x = np.arange(12.0)
+    y, group = np.where(x < 6, 2 * x + 1, x * x), x // 6
+    assert bh.ols(X=x[:6], y=y[:6], vcov=bh.Cluster(group[:6], kind=kind)).se.tolist() == [0, 0]
+    fits = bh.ols_by(X=x, y=y, by=group, vcov=bh.Cluster(group, kind=kind))
+    np.testing.assert_array_equal(fits.se, [[0, 0], [np.nan, np.nan]])

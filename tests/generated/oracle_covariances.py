@@ -202,10 +202,11 @@ class Inference:
         self.estimate = np.where(absent, np.nan, combinations @ solution.coef)
         # What a relative error is measured against where an estimate happens to be near 0.
         self.scale = np.linalg.norm(influence, axis=1) * np.sqrt(np.mean(solution.y**2))
-        if solution.df_resid == 0 or any(len(fit.seen[name].levels()) < 2 for name in vcov.clusters):
-            covariance = Covariance(np.full((len(influence),) * 2, np.nan), np.nan)
-        elif solution.rss < 1e-22 * np.sum(solution.y**2):  # An exact fit has errors of 0 under any covariance.
+        # An exact fit has errors of 0 under any covariance, however few its clusters.
+        if solution.df_resid and solution.rss < 1e-22 * np.sum(solution.y**2):
             covariance = classical(fit, influence, vcov)
+        elif solution.df_resid == 0 or any(len(fit.seen[name].levels()) < 2 for name in vcov.clusters):
+            covariance = Covariance(np.full((len(influence),) * 2, np.nan), np.nan)
         else:
             covariance = ESTIMATORS[vcov.kind](fit, influence, vcov)
         variance = np.where(absent | covariance.no_error, np.nan, np.diag(covariance.matrix))
