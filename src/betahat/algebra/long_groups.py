@@ -5,9 +5,9 @@ import numpy as np
 from betahat.support.arrays import Codes, Integers
 
 #: A run must have about this many rows to repay starting on it.
-_LONG = 96
-#: From this many columns on, it pays to put the rows in order first.
-_WIDE = 20
+_LONG = 12
+#: From this many columns and rows in a cell on, it pays to put the rows in order first.
+_WIDE, _WORTH_ORDERING = 20, 48
 
 
 def are_long(cells: Codes, count: int) -> bool:
@@ -26,5 +26,7 @@ def runs_of(cells: Codes, count: int) -> Integers | None:
 
 def order_for(cells: Codes, count: int, side: int) -> Integers | None:
     """An order that brings each cell's rows together, if that is worth the copying."""
+    if side < _WIDE or count >= 2**15 or len(cells) < _WORTH_ORDERING * count:
+        return None
     # NumPy sorts 16-bit integers in linear time.
-    return np.argsort(cells.astype(np.int16), kind="stable") if side >= _WIDE and count < 2**15 else None
+    return np.argsort(cells.astype(np.int16), kind="stable")
