@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import betahat as bh
 
@@ -102,3 +103,93 @@ def test_errors_beside_a_factor_are_those_of_its_dummies(terms):
     dummies = level[:, None] == np.arange(1, 7)
     expected = textbook(np.hstack([X, dummies, *([dummies * X[:, :1]] if "*" in terms else [])]), Y[:, 0], w, "HC3")
     np.testing.assert_allclose([fit[f"x{k}"].se for k in range(WIDTH)], expected[:WIDTH], rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC3", "HAC"])
+@pytest.mark.parametrize("layout", ["long", "short", "shuffled"])
+def test_groups_in_which_much_cancels_keep_their_digits_beside_the_others(kind, layout):
+    """As above, exact changes to two groups leave the errors that are compared alone."""
+    X, Y, w = (np.round(64 * each) / 64 for each in drawn(1e6, 10))
+    group = {"long": np.arange(ROWS) // 601, "short": np.arange(ROWS) // 61, "shuffled": np.arange(ROWS) % 40}[layout]
+    mixed, close = X.copy(), Y.copy()
+    mixed[group == 1, 1] += 2**14 * X[group == 1, 0]
+    close[group == 2, 9] += 2**20 * X[group == 2, 0]
+    fits = bh.ols_by(X=mixed, y=close, by=group, weights=w, vcov=bh.HAC(LAGS) if kind == "HAC" else kind)
+    expected = [textbook(X[group == g], y[group == g], w[group == g], kind)[1:] for g in range(5) for y in Y.T]
+    np.testing.assert_allclose(fits.se[:50, 2:], expected, rtol=1e-13)
+
+
+def test_groups_that_lack_a_level_or_all_their_rows():
+    X, Y, w = drawn(3, 1)
+    group, level = np.arange(ROWS) % 9, np.arange(ROWS) % 4
+    level[(group == 1) & (level == 2)], w[group == 8] = 0, 0
+    data = {"y": Y[:, 0], "w": w, "g": group, "f": level} | {f"x{k}": X[:, k] for k in range(WIDTH)}
+    fits = bh.ols_by(f"y ~ {' + '.join(list(data)[4:])} + C(f)", data, by="g", weights="w", vcov="HC0")
+    for g in range(8):
+        own = group == g
+        dummies = level[own, None] == np.unique(level[own])[1:]
+        expected = textbook(np.hstack([X[own], dummies]), Y[own, 0], w[own], "HC0")
+        np.testing.assert_allclose(fits.se[g, 1:][~np.isnan(fits.coef[g, 1:])], expected, rtol=1e-13)
+
+
+def clustered(X, y, w, ways):
+    """CR1 for X's columns after a constant, which is left out. In two ways, the fewer clusters set the factor."""
+    used = np.isfinite(X).all(1) & (w > 0)
+    roots, ways = np.sqrt(w[used]), [each[used] for each in ways]
+    Q, R = np.linalg.qr(np.column_stack([np.ones(used.sum()), X[used] - X[used][0]]) * roots[:, None])
+    scores = np.linalg.solve(R, Q.T) * (y[used] * roots - Q @ (Q.T @ (y[used] * roots)))
+
+    def squares(labels):
+        return np.array([np.square(np.bincount(labels, each)).sum() for each in scores[1:]])
+
+    total = sum(map(squares, ways)) - (squares(ways[0] * 1000 + ways[1]) if len(ways) == 2 else 0)
+    count = min(len(set(each)) for each in ways)
+    return np.sqrt(total * count / (count - 1) * (len(Q) - 1) / (len(Q) - len(R)))
+
+
+@pytest.mark.parametrize("terms", ["x + z + C(f)", "x + z + C(f) + C(h) + C(h):x"])
+@pytest.mark.parametrize("collinear", [0, 2**10])
+def test_errors_with_a_factor_of_many_levels(terms, collinear):
+    rng = np.random.default_rng(2)
+    X, Y, w = (np.round(64 * each) / 64 for each in drawn(100, 1))
+    f, h, firm, year = (rng.integers(0, count, ROWS) for count in (160, 3, 300, 400))
+    data = {"y": Y[:, 0] - 100, "x": X[:, 0], "z": X[:, 2] + collinear * X[:, 0], "w": w}
+    data |= {"f": f, "h": h, "firm": firm, "year": year}
+    others = h[:, None] == [1, 2]
+    dense = np.hstack([X[:, [0, 2]], f[:, None] == np.arange(1, 160)])
+    dense = np.hstack([dense, others, others * (X[:, :1] - 100)]) if "h" in terms else dense
+    for vcov, expected in [
+        ("HC0", textbook(dense, data["y"], w, "HC0")),
+        (bh.Cluster("firm"), clustered(dense, data["y"], w, [firm])),
+        (bh.Cluster("firm", "year"), clustered(dense, data["y"], w, [firm, year])),
+    ]:
+        fit = bh.ols(f"y ~ {terms}", data, weights="w", vcov=vcov)
+        np.testing.assert_allclose(fit.se[2:162], expected[1:161], rtol=1e-12)
+
+
+def test_levels_of_little_variance_keep_their_digits_among_many():
+    rng = np.random.default_rng(5)
+    level = np.arange(ROWS) % 200
+    y = rng.normal(size=ROWS) * np.where((level == 0) | (level > 195), 1e-3, 1)
+    of_means = np.array([np.var(y[level == k]) / np.sum(level == k) for k in range(200)])
+    fit = bh.ols("y ~ C(f)", {"y": y, "f": level}, vcov="HC0")
+    np.testing.assert_allclose(fit.se[196:], np.sqrt(of_means[196:] + of_means[0]), rtol=1e-14)
+
+
+def test_errors_with_a_wide_sparse_matrix():
+    rng = np.random.default_rng(3)
+    X = sparse.random_array((3000, 170), density=0.02, rng=rng, format="csr")
+    y, w, firm = rng.normal(size=3000), rng.integers(0, 9, 3000) / 4, rng.integers(0, 700, 3000)
+    for vcov, expected in [
+        ("HC0", textbook(X.toarray(), y, w, "HC0")),
+        (bh.Cluster(firm), clustered(X.toarray(), y, w, [firm])),
+    ]:
+        np.testing.assert_allclose(bh.ols(X=X, y=y, weights=w, vcov=vcov).se[1:], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("kind", ["HC0", "HC3", "HAC"])
+def test_errors_with_nearly_as_many_columns_as_rows(kind):
+    rng = np.random.default_rng(4)
+    X, y = rng.normal(size=(300, 200)) + 1e6, rng.normal(size=300)
+    fit = bh.ols(X=X, y=y, vcov=bh.HAC(LAGS) if kind == "HAC" else kind)
+    np.testing.assert_allclose(fit.se[1:], textbook(X, y, np.ones(300), kind), rtol=1e-13)

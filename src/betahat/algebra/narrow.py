@@ -12,6 +12,8 @@ _ALONE = 2**18
 _SHORTEST_STEP = 64
 #: With more products a row than this, there is enough work for its threads.
 _MOST_HALVED = 2**14
+#: A triangle is multiplied in up to this many bands of rows, each of at least so many.
+_BANDS, _LEAST_BAND = 8, 32
 
 
 def _step(a: Floats, b: Floats, length: int) -> int:
@@ -71,4 +73,17 @@ def mixed(small: Floats, long: Floats, out: Floats | None = None) -> Floats:
         np.matmul(small, long[:, whole:], out=out[:, whole:])
     else:
         np.matmul(small, long, out=out)
+    return out
+
+
+def banded(triangle: Floats, other: Floats) -> Floats:
+    """triangle @ other, which skips the zeros at both ends of the triangle's rows."""
+    count = min(len(triangle) // _LEAST_BAND, _BANDS)
+    if count < 2:
+        return mixed(triangle, other)
+    out = np.empty((len(triangle), other.shape[1]))
+    for band, own in zip(np.array_split(triangle, count), np.array_split(out, count), strict=True):
+        used = np.flatnonzero(band.any(0))
+        span = slice(used[0], used[-1] + 1) if len(used) else slice(0)
+        mixed(band[:, span], other[span], own)
     return out

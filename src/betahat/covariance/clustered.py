@@ -13,13 +13,14 @@ from betahat.covariance.directions import CANCELLED
 from betahat.covariance.estimator import Estimator, column_words
 from betahat.covariance.hc_factors import cluster_factor
 from betahat.covariance.lone import lone_parts
-from betahat.covariance.scores import cluster_scores
+from betahat.covariance.scores import Clusters, cluster_scores
+from betahat.covariance.sparse_scores import sparse_squares
 from betahat.design.crossing import uncrossed
 from betahat.design.design import Design
 from betahat.model.request import column_for
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
-from betahat.support.arrays import Integers
+from betahat.support.arrays import Floats, Integers
 from betahat.support.errors import UsageError, counted, require_choice
 
 #: A multi-way sum has a term for every subset of the columns.
@@ -119,21 +120,28 @@ class Cluster(Estimator):
         ways, groups = len(self.columns), stack.group_count
         subsets = [subset for size in range(1, ways + 1) for subset in combinations(self.columns, size)]
         keys = [self.keys(stack.design, subset) for subset in subsets]
-        scores = cluster_scores(stack, source, keys)
-        counts = [np.bincount(each.groups, minlength=groups) for each in scores]
+        clusters, squares = sparse_squares(stack, source, keys) or _squares(stack, source, keys)
+        counts = [np.bincount(each.groups, minlength=groups) for each in clusters]
         fewest, parameters = np.min(counts[:ways], 0), self.counted_parameters(stack, source)
-        squares, terms = [squared_by_group(each.sums, each.groups, groups) for each in scores], []
+        terms = []
         for square, count in zip(squares, counts, strict=True):
             factor = cluster_factor("CR1", fewest if self.scale == "min" else count, stack.observations, parameters)
             terms.append(square * np.where(fewest > 1, factor, np.nan)[:, None, None, None])
         meat = np.sum([term if len(names) % 2 else -term for names, term in zip(subsets, terms, strict=True)], 0)
         noise = CANCELLED * np.max([term.max((2, 3)) for term in terms], 0) if ways > 1 else 0.0
-        lone = [lone_parts(stack, source, keys[k], scores[k], squares[k]) for k in range(ways)]
+        lone = [lone_parts(stack, source, keys[k], clusters[k], squares[k]) for k in range(ways)]
         return Covariances(meat, fewest - 1, self._wordings(counts[:ways]), noise, lone=sum(lone[1:], lone[0]))
 
     def _wordings(self, counts: Sequence[Integers]) -> Wordings:
         """From each way's number of clusters in each group."""
         return Wordings.of(np.transpose(counts), partial(_wording, self))
+
+
+def _squares(
+    stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]
+) -> tuple[Sequence[Clusters], list[Floats]]:
+    scores = cluster_scores(stack, source, clusterings)
+    return scores, [squared_by_group(each.sums, each.groups, stack.group_count) for each in scores]
 
 
 def _wording(spec: Cluster, *counts: int) -> Wording:

@@ -85,8 +85,8 @@ class Covariance:
         """As computed, even if negative or meaningless."""
         return quadratic(directions, self.meat)
 
-    def rounding(self, directions: Floats) -> Floats:
-        return rounding(directions, self.meat, self.noise)
+    def rounding(self, directions: Floats, variances: Floats) -> Floats:
+        return rounding(directions, self.meat, self.noise, variances)
 
     def is_blind(self, directions: Floats) -> Mask:
         return depend_on(directions, self.blind)
@@ -98,7 +98,7 @@ class Covariance:
         """NaN where the variance is negative, is rounding noise or cannot be seen in the residuals."""
         variances = self.variances(directions)
         if np.ndim(self.meat):
-            variances[(variances < self.rounding(directions)) | self.is_blind(directions)] = np.nan
+            variances[(variances < self.rounding(directions, variances)) | self.is_blind(directions)] = np.nan
         return np.sqrt(variances)
 
     def degrees(self, directions: Floats) -> Floats | float:

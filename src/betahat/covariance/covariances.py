@@ -71,9 +71,8 @@ class Covariances:
         directions = stack.directions[:, None]
         with np.errstate(invalid="ignore"):
             variances = quadratic(directions, self.meat)
-            variances[
-                ~(variances >= rounding(directions, self.meat, self.total_noise(stack))) | np.isinf(variances)
-            ] = np.nan
+            least = rounding(directions, self.meat, self.total_noise(stack), variances)
+            variances[~(variances >= least) | np.isinf(variances)] = np.nan
         return np.where(self.blind.touch(stack.directions)[:, None], np.nan, variances) if self.blind else variances
 
     def test_degrees(self, stack: Stack) -> Floats:

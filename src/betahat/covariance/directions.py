@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.algebra.narrow import mixed
+from betahat.algebra.narrow import banded, mixed
 from betahat.support.arrays import Codes, Floats, Mask
 
 #: A variance below this share of the terms that it sums has no digits left.
@@ -19,6 +19,8 @@ VANISHED = 1e-24
 _ORTHOGONAL = 1e-7
 #: A unit vector whose part in the coordinates is shorter than this lies in the absorbed effects.
 _ABSORBED = 1e-7
+#: With this many coordinates, it pays that the coefficients' directions form a triangle.
+_WIDE = 150
 
 
 def quadratic(directions: Floats, matrix: Any) -> Floats:
@@ -30,14 +32,26 @@ def quadratic(directions: Floats, matrix: Any) -> Floats:
         rows = directions[0, 0]
         outer = (rows[:, :, None] * rows[:, None]).reshape(len(rows), -1)
         return mixed(outer, matrix.reshape(-1, outer.shape[1]).T).T[None]
-    images = mixed(matrix, directions.T).T if directions.ndim == matrix.ndim == 2 else directions @ matrix
+    if directions.ndim == matrix.ndim == 2:
+        images = banded(directions, matrix) if len(matrix) >= _WIDE else mixed(matrix, directions.T).T
+    else:
+        images = directions @ matrix
     return np.asarray(np.einsum("...ij,...ij->...i", images, directions))
 
 
-def rounding(directions: Floats, meat: Any, noise: Any) -> Floats:
-    """How large rounding alone could make each variance. `noise` is that for a direction of length 1."""
-    lengths = quadratic(directions, 1.0) * np.asarray(noise)[..., None]
-    return np.asarray(CANCELLED * quadratic(np.abs(directions), np.abs(meat)) + lengths)
+def rounding(directions: Floats, meat: Any, noise: Any, variances: Floats) -> Floats:
+    """How large rounding alone could make each of these variances; or only a bound on that, if all are beyond it.
+
+    `noise` is that for a direction of length 1.
+    """
+    lengths, sizes = quadratic(directions, 1.0), np.abs(meat)
+    least = lengths * np.asarray(noise)[..., None]
+    if np.ndim(meat):
+        # No matrix stretches a direction by more than the sum of its entries' sizes.
+        bound = CANCELLED * lengths * np.einsum("...ij->...", sizes)[..., None] + least
+        if not (np.abs(variances) <= bound).any():
+            return np.asarray(bound)
+    return np.asarray(CANCELLED * quadratic(np.abs(directions), sizes) + least)
 
 
 @dataclass(frozen=True, eq=False)

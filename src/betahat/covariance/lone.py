@@ -11,8 +11,9 @@ import numpy as np
 
 from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.covariance.directions import Marked
-from betahat.covariance.reweighted import moments_of_sample, moments_suffice, moments_under, reweighted
-from betahat.covariance.scores import Scores
+from betahat.covariance.reweighted import moments_of_sample, moments_under, reweighted
+from betahat.covariance.scores import Clusters
+from betahat.covariance.whitening import moments_suffice
 from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
@@ -37,13 +38,13 @@ _ROWS_A_COLUMN, _LEAST_STEP = 40, 4
 _MOST_INFLATION = 1e4
 
 
-def lone_parts(stack: Stack, source: Source, names: Sequence[str], scores: Scores, squares: Floats) -> Marked:
+def lone_parts(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
     """`squares` is groups × responses × the sum of the scores' outer products."""
     if stack.widening and not stack.widening.is_tested:
         return _nothing(stack)
     if stack.absorber and not stack.widening:
-        return _within_effects(stack, source, names, scores)
-    return _among_columns(stack, source, names, scores, squares)
+        return _within_effects(stack, source, names, clusters)
+    return _among_columns(stack, source, names, clusters, squares)
 
 
 def _live(stack: Stack) -> Mask:
@@ -67,9 +68,9 @@ def _nothing(stack: Stack) -> Marked:
     return Marked(np.zeros((0, stack.dimensions)), np.zeros(0, np.int32))
 
 
-def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: Scores, squares: Floats) -> Marked:
+def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
     """A lone part has no scores. Among such directions, it is one whose rows all have the same random mark."""
-    live = _live(stack) & (np.bincount(scores.groups, minlength=stack.group_count) > 1)[:, None]
+    live = _live(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None]
     # In units of the RSS, the scores of a direction are at most 1 in length.
     shares = np.einsum(
         "grij,gr->gij", squares, stack.has_errors / np.where(stack.has_errors, stack.residual_squares, 1)
@@ -80,16 +81,16 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: S
         np.linalg.cholesky(shares - limits[..., None] * np.eye(stack.dimensions))
         return _nothing(stack)
     except np.linalg.LinAlgError:
-        if _each_half_suffices(stack, source, names, scores):
+        if _each_half_suffices(stack, source, names, clusters):
             return _nothing(stack)
         suspects = _null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
     if not len(groups):
         return _nothing(stack)
-    marks = np.random.default_rng(0).uniform(0, 1, len(scores.keys))
+    marks = np.random.default_rng(0).uniform(0, 1, len(clusters.keys))
 
     def powers(rows: Rows[Stack]) -> Floats:
-        own = marks[scores.keys.codes(key_columns(rows, names))]
+        own = marks[clusters.keys.codes(key_columns(rows, names))]
         return np.array([own, own * own])
 
     suspects = suspects[groups]
@@ -103,13 +104,13 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], scores: S
     return _marked(suspects @ vectors * ((spreads < _NOTHING) & (values > -0.5))[:, None], groups)
 
 
-def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], scores: Scores) -> bool:
+def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> bool:
     """Whether either half of the clusters estimates every coefficient, which a lone part would prevent in one."""
-    if len(scores.keys) < 2 or not moments_suffice(stack):
+    if len(clusters.keys) < 2 or not moments_suffice(stack):
         return False
 
     def halves(rows: Rows[Stack]) -> Floats:
-        is_odd = scores.keys.codes(key_columns(rows, names)) % 2.0
+        is_odd = clusters.keys.codes(key_columns(rows, names)) % 2.0
         return np.array([is_odd, 1 - is_odd])
 
     # A narrow model needs only some of the rows to show that. A wide one has rare levels, and much to gain.
@@ -129,16 +130,16 @@ def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], scor
     return True
 
 
-def _within_effects(stack: Stack, source: Source, names: Sequence[str], scores: Scores) -> Marked:
+def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Marked:
     """A lone part is what can no longer be estimated once its cluster is left out.
 
     Many suspects are split in two by each bit of their numbers. A lone part is in one half of every split.
     """
-    suspects = _suspects(stack, source, names, scores)
+    suspects = _suspects(stack, source, names, clusters)
     if not len(suspects):
         return _nothing(stack)
-    suspects = suspects[np.argsort(scores.groups[suspects], kind="stable")]
-    keys, groups, live = scores.keys[suspects], scores.groups[suspects], _live(stack)
+    suspects = suspects[np.argsort(clusters.groups[suspects], kind="stable")]
+    keys, groups, live = clusters.keys[suspects], clusters.groups[suspects], _live(stack)
     numbers = np.arange(len(groups)) - np.searchsorted(groups, groups)
     count = int(numbers.max()) + 1
     splits = [numbers >> bit & 1 for bit in range((count - 1).bit_length() if count > _FEW_SUSPECTS else 0)]
@@ -154,27 +155,27 @@ def _within_effects(stack: Stack, source: Source, names: Sequence[str], scores: 
     return _marked(lone, np.arange(stack.group_count))
 
 
-def _suspects(stack: Stack, source: Source, names: Sequence[str], scores: Scores) -> Array:
-    counts = np.bincount(scores.groups, minlength=stack.group_count)
-    several = ((counts > 1) & stack.has_errors.any(1))[scores.groups]
+def _suspects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Array:
+    counts = np.bincount(clusters.groups, minlength=stack.group_count)
+    several = ((counts > 1) & stack.has_errors.any(1))[clusters.groups]
     # With fewer df than clusters, the other clusters have little to give.
-    starved = several & ((stack.residual_df < counts) & (counts <= _MOST_SUSPECTS))[scores.groups]
+    starved = several & ((stack.residual_df < counts) & (counts <= _MOST_SUSPECTS))[clusters.groups]
     suspected = starved.copy()
-    suspected[_heavy(stack, source, names, scores, several & ~starved)] = True
+    suspected[_heavy(stack, source, names, clusters, several & ~starved)] = True
     return np.flatnonzero(suspected)
 
 
-def _heavy(stack: Stack, source: Source, names: Sequence[str], scores: Scores, among: Mask) -> Array:
-    assert scores.leverages is not None
-    suspects = np.flatnonzero((scores.leverages >= _SUSPECT_SHARE) & among)
+def _heavy(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, among: Mask) -> Array:
+    assert clusters.leverages is not None
+    suspects = np.flatnonzero((clusters.leverages >= _SUSPECT_SHARE) & among)
     side = stack.dimensions
     if not len(suspects) or len(suspects) * side * side > _MOST_NUMBERS:
         return suspects
-    keys = scores.keys[suspects]
+    keys = clusters.keys[suspects]
 
     def task(rows: Rows[Stack]) -> ClassSums:
-        clusters = Partition(rows, names)
-        places = np.append(keys.find(clusters.keys), -1)[clusters.codes]
+        present = Partition(rows, names)
+        places = np.append(keys.find(present.keys), -1)[present.codes]
         own = np.flatnonzero((places >= 0) & rows.used)
         codes, found = Keys.of([Numbers(places[own])])
         grams = products_by_cell(rows.counted(rows.q)[:, own], rows.q[:, own], codes, len(found))

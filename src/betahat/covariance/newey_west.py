@@ -168,7 +168,7 @@ class _Stretch(NamedTuple):
 
 
 def _stretch(periods: Periods | None, lags: int, rows: Rows[Stack]) -> _Stretch:
-    scores = rows.basis * rows.pearson
+    scores = rows.basis_times(rows.pearson)
     if not rows.used.all():
         scores = scores.compress(rows.used, 1)
     numbers = np.arange(scores.shape[1]) if periods is None else _periods_of(rows, periods)
@@ -219,7 +219,8 @@ class _Series:
             # As shares of their own RSS, so that one group's running sums do not drown the next one's.
             return [rows.basis[:, used], rows.shares[:, used], groups[used], times, *keys]
 
-        parts = scan_rows(stack, source, collect, [*panel, *([periods.name] if periods else [])])
+        extra = [*panel, *([periods.name] if periods else [])]
+        parts = scan_rows(stack, source, collect, extra, rows_of=quick_rows(stack))
         bases, shares, by_group, by_time, *by_key = zip(*parts, strict=True)
         groups, times, keys = np.concatenate(by_group), np.concatenate(by_time), list(map(concatenated, by_key))
         series = Keys.distinct([groups, *keys])[0]

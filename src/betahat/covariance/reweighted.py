@@ -3,12 +3,14 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
-from operator import add
+from operator import add, iadd
 
 import numpy as np
 
 from betahat.algebra.chunk import feed
 from betahat.algebra.moments import Moments
+from betahat.covariance.whitening import moments_suffice, whitened_gram
+from betahat.design.sparse_pass import sparse_columns
 from betahat.model.quick_rows import quick_rows
 from betahat.model.rows import Rows, names_to_read, reduce_rows
 from betahat.model.sparse_rows import all_sparse_rows
@@ -17,12 +19,11 @@ from betahat.sources.base import Batch, Source
 from betahat.sources.selection import subset
 from betahat.support.arrays import Floats, Integers, frozen
 
-#: Whitening moments squares the condition number; up to this one, double-doubles leave 15 digits.
-_MOST_CONDITION = 1e7
 #: Up to this many sets of factors are summed one at a time.
 _FEW = 4
 #: More sets are multiplied by up to this many products of two coordinates at a time.
 _PAIRS = 40
+_MANY_NUMERIC = 150
 
 
 @lru_cache(8)
@@ -36,11 +37,13 @@ def in_batch(rows: Rows[Stack], factors: Floats, common: Floats | None = None) -
 
     None may be negative.
     """
-    basis, common = rows.basis, rows.freq if common is None else rows.counted(common)
+    common = rows.freq if common is None else rows.counted(common)
     if len(factors) <= _FEW:
         # BLAS forms only one triangle of an array's product with itself.
-        scaled = (basis * roots for roots in np.sqrt(factors if common is None else factors * common))
-        return np.stack([rows.products(each, each) for each in scaled], 1)
+        scaled = (rows.basis_times(roots) for roots in np.sqrt(factors if common is None else factors * common))
+        of_sets = [rows.products(each, each) for each in scaled]
+        return of_sets[0][:, None] if len(of_sets) == 1 else np.stack(of_sets, 1)
+    basis = rows.basis
     sums = np.empty((rows.model.group_count, len(factors), len(basis), len(basis)))
     scaled_basis = basis if common is None else basis * common
     for some in _pairs(len(basis)):
@@ -56,20 +59,19 @@ def reweighted(
     stack: Stack, source: Source, factors: Callable[[Rows[Stack]], Floats], extra: Sequence[str] = ()
 ) -> Floats:
     """The same for all the rows. The factors must be of moderate size, and not negative."""
-    if not moments_suffice(stack):
+    # Very many numeric columns are whitened and multiplied in float64 sooner than their moments are summed.
+    is_dense = len(stack.design.products) >= max(_MANY_NUMERIC, stack.dimensions // 2) and not sparse_columns(
+        stack.design, source
+    )
+    rows_of = quick_rows(stack) if is_dense or not moments_suffice(stack) else Rows
+    if rows_of is not Rows or not moments_suffice(stack):
         sums: Floats = reduce_rows(
-            stack, source, lambda rows: in_batch(rows, factors(rows)), add, extra, rows_of=quick_rows(stack)
+            stack, source, lambda rows: in_batch(rows, factors(rows)), iadd, extra, rows_of=rows_of
         )
         return sums
-
-    def whitened(moments: Moments) -> Floats:
-        gram = stack.coding.system(moments.unscaled(), shifted=False).gram
-        # A product skips the zeros of its second matrix, and the moments of a factor are mostly zeros.
-        is_sparser = np.count_nonzero(gram.hi) < np.count_nonzero(stack.whitener.hi)
-        half = stack.whitener @ gram if is_sparser else (gram @ stack.whitener.T).T
-        return (half @ stack.whitener.T).hi
-
-    return np.array([list(map(whitened, moments_under(stack, source, factors, extra)))])
+    all_moments = moments_under(stack, source, factors, extra)
+    grams = (stack.coding.system(moments.unscaled(), shifted=False).gram for moments in all_moments)
+    return np.array([[whitened_gram(stack, gram) for gram in grams]])
 
 
 def moments_under(
@@ -104,11 +106,3 @@ def _moments(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> lis
 
 def _added(first: list[Moments], second: list[Moments]) -> list[Moments]:
     return list(map(add, first, second))
-
-
-def moments_suffice(stack: Stack) -> bool:
-    solution = stack.solution
-    if not stack.is_single or stack.widening or stack.moments.scaling:
-        return False
-    condition = np.sqrt(solution.inverse_diagonal[solution.kept]) @ solution.lengths[:-1][solution.kept]
-    return bool(condition < _MOST_CONDITION)

@@ -37,13 +37,17 @@ _RawSums = list[KeyedSums[Doubles]] | None
 
 
 @dataclass(frozen=True)
-class Scores:
+class Clusters:
     keys: Keys
     groups: Codes
-    #: responses × coordinates × clusters.
-    sums: Floats
     #: Where effects are absorbed: at least each cluster's sum of the leverage within them.
     leverages: Floats | None
+
+
+@dataclass(frozen=True)
+class Scores(Clusters):
+    #: responses × coordinates × clusters.
+    sums: Floats
 
 
 def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]) -> list[Scores]:
@@ -66,7 +70,7 @@ def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[
 def _scores(stack: Stack, pile: ClassSums) -> Scores:
     total, shape = pile.total(), (stack.response_count, stack.dimensions)
     sums = total.values.T[: shape[0] * shape[1]].reshape(*shape, len(total.keys))
-    return Scores(total.keys, groups_of(stack, total.keys), sums, total.values[:, -1] if stack.absorber else None)
+    return Scores(total.keys, groups_of(stack, total.keys), total.values[:, -1] if stack.absorber else None, sums)
 
 
 def _of_batch(rows: Rows[Stack], clusters: Partition) -> ClassSums:
@@ -114,7 +118,7 @@ def _whitened_last(stack: Stack, source: Source, clusterings: Sequence[Sequence[
     def scores(raw: KeyedSums[Doubles]) -> Scores:
         # In this order, the product skips the columns that a cluster lacks.
         sums = (stack.whitener @ stack.coding.of_raw(raw.values).T).hi
-        return Scores(raw.keys, groups_of(stack, raw.keys), sums[None], None)
+        return Scores(raw.keys, groups_of(stack, raw.keys), None, sums[None])
 
     if sparse := all_sparse_rows(stack, source, names):
         totals = task(sparse)
@@ -185,7 +189,7 @@ def _in_float64(stack: Stack, source: Source, clusterings: Sequence[Sequence[str
             used = slice(None) if sizes.all() else sizes > 0
         sums = mixed(whitener[:, :-1], table[used, : len(residual) - 1].T)
         leverages = table[used, len(residual) - 1] if stack.absorber else None
-        scores.append(Scores(keys[used], np.zeros(sums.shape[1], np.int32), sums[None], leverages))
+        scores.append(Scores(keys[used], np.zeros(sums.shape[1], np.int32), leverages, sums[None]))
     return scores
 
 

@@ -79,8 +79,8 @@ def _remarks(model: Model, given: tuple[str, ...], covariance: Covariance) -> Re
 
 def _undefined_errors(model: Model, covariance: Covariance) -> list[str]:
     directions, names = model.directions[0], np.array(model.coding.names, object)
-    variances, rounding = covariance.variances(directions), covariance.rounding(directions)
-    blind = covariance.is_blind(directions)
+    variances = covariance.variances(directions)
+    rounding, blind = covariance.rounding(directions, variances), covariance.is_blind(directions)
     reasons = {
         "depends on that part of the fit": blind,
         "comes out negative, as a multi-way sum can; cluster in one way instead": ~blind & (variances <= -rounding),

@@ -51,6 +51,7 @@ def wald_f(covariance: Covariance, restrictions: Restrictions) -> float:
     if not (np.isfinite(matrix).all() and (matrix.diagonal() > 0).all()):
         return math.nan
     variances, axes = np.linalg.eigh(matrix)
-    if variances[0] <= max(CANCELLED * variances[-1], covariance.rounding(axes.T @ restrictions.directions)[0]):
+    rounding = covariance.rounding(axes.T[:1] @ restrictions.directions, variances[:1])[0]
+    if variances[0] <= max(CANCELLED * variances[-1], rounding):
         return math.nan
     return float(np.mean((restrictions.values @ axes) ** 2 / variances))

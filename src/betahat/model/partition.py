@@ -14,6 +14,8 @@ from betahat.sources.selection import taken
 from betahat.support.arrays import Codes, Floats
 
 ClassSums = Pile[KeyedSums[Floats]]
+#: Fewer than this are summed one at a time.
+_MANY_QUANTITIES = 8
 
 
 def key_columns(rows: Rows[Stack], names: Sequence[str]) -> list[Column]:
@@ -46,7 +48,7 @@ class Partition:
 
     def products(self, left: Floats, right: Floats) -> Floats:
         """classes × the sums of each of left's quantities times each of right's, which change fastest."""
-        if len(left) == 1:
+        if len(left) == 1 and len(right) < _MANY_QUANTITIES:
             return summed(left * right, self.codes, self.size).T
         return products_by_cell(left, right, self.codes, self.size).reshape(self.size, len(left) * len(right))
 

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 #: Each batch costs a folded stack some work for every response. Those with very many have fewer rows than this.
 _FOLDED_ROWS = 1024
+#: A batch grows to this many rows for each coordinate of each group, while its arrays stay within so many numbers.
+_ROWS_A_COORDINATE, _MOST_NUMBERS = 2, 2**21
 
 Result = TypeVar("Result")
 Solved = TypeVar("Solved", bound=Stack)
@@ -217,6 +219,15 @@ class Rows(Generic[Seen_co]):
             return self.q
         return np.vstack([self.q, self.weighted(widening.columns(widening.effects.place(self.batch)))])
 
+    def basis_times(self, factors: Floats) -> Floats:
+        """Each row of the data times its factor, without the copies that `basis` makes."""
+        if self.model.widening:
+            return self.basis * factors
+        scaled = self.whitened * self.weighted(factors)
+        if not self.used.all():
+            np.copyto(scaled, 0.0, where=~self.used)
+        return scaled
+
     def hat(self, effects: "EffectBasis | None") -> Floats:
         """The leverage, given `Absorber.basis`. It is exactly 1 where it is so to within rounding."""
         hat: Floats = np.einsum("ij,ij->j", self.q, self.q)
@@ -254,7 +265,9 @@ def rows_per_batch(model: Stack, *, whitens: bool = True) -> int:
         rows = max(min(rows, 2**19 // (model.dimensions + model.response_count)), 256)
     if model.moments.folded_away:
         rows = max(rows, _FOLDED_ROWS)
-    return max(rows, min(8 * model.group_count, 2**20))
+    # Each batch pays for a matrix in every group.
+    enough = min(_ROWS_A_COORDINATE * model.dimensions * model.group_count, _MOST_NUMBERS // (model.dimensions + 1))
+    return max(rows, min(8 * model.group_count, 2**20), enough if whitens else 0)
 
 
 def scan_rows(
