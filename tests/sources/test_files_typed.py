@@ -198,3 +198,12 @@ def test_a_null_among_the_categories(tmp_path):
     g = pa.DictionaryArray.from_arrays([0, 1, 2, 0, 1, 2], ["b", None, "a"], ordered=True)
     WRITERS["arrow"](pa.table({"y": Y, "g": g}), tmp_path / "g.arrow")
     assert_allclose(bh.ols("y ~ g", tmp_path / "g.arrow").coef, [3.5, 1])
+
+
+def test_a_loaded_model_takes_the_order_of_new_levels_from_the_file(written, tmp_path):
+    levels = ["lo", "mid", "hi"]
+    bh.ols("y ~ g", written(g=pa.DictionaryArray.from_arrays([1, 2] * 3, levels))).save(tmp_path / "model.json")
+    more, loaded = written(g=pa.DictionaryArray.from_arrays([0, 2] * 3, levels)), bh.load(tmp_path / "model.json")
+    assert list(loaded.update(more).names[1:]) == ["g[mid]", "g[hi]"]
+    assert list(loaded.update(bh.File(more, text=["g"])).names[1:]) == ["g[hi]", "g[lo]"]
+    assert list(bh.ols("y ~ g", bh.File(more, text=["g"])).update(more).names[1:]) == ["g[lo]"]

@@ -1,7 +1,7 @@
 """The numbers of a fit: coefficients, their errors, and the measures of the whole."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -87,6 +87,7 @@ def rows_like(
     y: Any,
     arrays: Mapping[str, Any],
     progress: bool | None = None,
+    ordered: Sequence[str] = (),
 ) -> Source:
     """A user's data, read as the fit's own were. `arrays` are options, such as weights=, given for these rows."""
     columns = {}
@@ -100,7 +101,16 @@ def rows_like(
         columns[name] = values
     fields, text = origin.fields, text_columns(model)
     return new_data(
-        design, fields, data, design.names, y=y, arrays=columns, text=text, progress=progress, applies_where=True
+        design,
+        fields,
+        data,
+        design.names,
+        y=y,
+        arrays=columns,
+        text=text,
+        ordered=ordered,
+        progress=progress,
+        applies_where=True,
     )
 
 
@@ -125,11 +135,10 @@ class Estimates:
 
         return require_rows(self.source)
 
-    def other_rows(self, data: Any, y: Any, arrays: Mapping[str, Any], progress: bool | None = None) -> Source:
-        return rows_like(self.model.design, self.model, self.origin, data, y, arrays, progress)
-
     def with_data(self, data: Any, y: Any = None, arrays: Mapping[str, Any] | None = None) -> "Estimates":
-        return self if data is None else replace(self, source=self.other_rows(data, y, arrays or {}))
+        if data is None:
+            return self
+        return replace(self, source=rows_like(self.model.design, self.model, self.origin, data, y, arrays or {}))
 
     def table(self, columns: Mapping[str, Any], caption: Caption | None = None, *, indexed: bool = False) -> DataFrame:
         """Of the user's own library. If `indexed`, it has a row for each input row, and the data's index."""

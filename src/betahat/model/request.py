@@ -285,6 +285,7 @@ def new_data(
     arrays: Mapping[str, Any] | None = None,
     optional: Sequence[str] = (),
     text: Sequence[str] = (),
+    ordered: Sequence[str] = (),
     progress: bool | None = None,
     applies_where: bool = False,
 ) -> Source:
@@ -292,6 +293,7 @@ def new_data(
 
     `fitted` says how the fit's own rows were read.
     Columns in `text` are read from files as they are written, even if these rows look like numbers.
+    Those in `ordered` still have the order that a file gives their categories.
     """
     from betahat.sources.agreement import disagreement
 
@@ -316,7 +318,7 @@ def new_data(
         data = with_text(data, [name for name in unlagged(text, shifts) if name in wanted])
         labels = [name for name in wanted if name not in measured and name != order.time]
         as_fitted = dict(zip(unlagged(fitted, shifts), fitted.values(), strict=True))
-        source = open_source(data, wanted, labels, progress, fitted=as_fitted)
+        source = open_source(data, wanted, labels, progress, fitted=as_fitted, ordered=unlagged(ordered, shifts))
     source = JoinedSource(source, given) if given else source
     present = set(source.names)
     for name in own:

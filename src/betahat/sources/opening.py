@@ -36,6 +36,7 @@ class Needs(NamedTuple):
     progress: bool | None
     as_written: bool
     fitted: Mapping[str, Field] | None
+    ordered: Sequence[str]
 
 
 def as_frame(data: Any, *, with_index: bool = False) -> MemorySource | None:
@@ -136,18 +137,20 @@ def open_source(
     progress: bool | None = None,
     as_written: bool = False,
     fitted: Mapping[str, Field] | None = None,
+    ordered: Sequence[str] = (),
 ) -> Source:
     """`wanted` names the columns that will be asked for, and `labels` those that serve only as categories.
 
     `fitted` says how a model's own rows were read, if these are new rows for it.
+    Columns in `ordered` keep the order that a file gives their categories, even though they are read as text.
     """
     if (frame := as_frame(data, with_index=True)) is not None:
         return frame
     if isinstance(data, Replayed):
-        source = open_source(data.data, wanted, labels, progress, as_written, fitted)
+        source = open_source(data.data, wanted, labels, progress, as_written, fitted, ordered)
         source.keep_for_replay()
         return source
-    needs = Needs(wanted, labels, progress, as_written, fitted)
+    needs = Needs(wanted, labels, progress, as_written, fitted, ordered)
     for opener in _OPENERS:
         if (opened := opener(data, needs)) is not None:
             return opened

@@ -8,22 +8,33 @@ from typing import Any
 from betahat.algebra.moments import Moments
 from betahat.covariance.covariance import classical
 from betahat.design.state import FIX_THE_BASIS, needs_rows
-from betahat.inference.estimates import Estimates, Origin
+from betahat.formula.functions import columns_in
+from betahat.inference.estimates import Estimates, Origin, rows_like
 from betahat.model.model import Model, solved
 from betahat.model.notes import announce
 from betahat.model.request import zones_of_dates
 from betahat.model.summing import accumulate, merged
 from betahat.sources.agreement import disagreement, joined_fields
 from betahat.sources.base import Field
-from betahat.sources.files.options import setting
+from betahat.sources.files.options import File, setting
 from betahat.support.errors import DataError, UsageError, listing, quoted
 
 
 def updated(fit: Estimates, data: Any, y: Any, arrays: Mapping[str, Any], progress: bool | None) -> Estimates:
     _require_poolable(fit)
-    design, source = fit.model.design, fit.other_rows(data, y, arrays, progress)
+    design = fit.model.design
+    source = rows_like(design, fit.model, fit.origin, data, y, arrays, progress, _ordered_columns(fit.model, data))
     moments = accumulate(design, source)
     return _with_more(fit, [moments], [Origin.of(source, fit.origin.aliased, design)])
+
+
+def _ordered_columns(model: Model, data: Any) -> list[str]:
+    """Those whose new levels take their place from the data, since a saved model keeps only the levels it has seen."""
+    declared = [
+        factor for factor, levels in zip(model.design.factors, model.moments.levels, strict=False) if levels.declared
+    ]
+    sorted_on_request = data.text if isinstance(data, File) else ()
+    return [name for name in columns_in(*declared) if name not in sorted_on_request]
 
 
 def merged_fits(fits: Sequence[Estimates]) -> Estimates:

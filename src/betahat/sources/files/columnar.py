@@ -224,7 +224,8 @@ class TypedTable(FileTable):
     def _categories(self, name: str) -> Categories | None:
         """None where the file gives no order. Parquet keeps that of text alone."""
         position = self._stored[name]
-        if self._arrow is None or position not in self._categorical or name in self._request.file.text:
+        is_sorted = name in self._request.file.text and name not in self._request.ordered
+        if self._arrow is None or position not in self._categorical or is_sorted:
             return None
         if self._layout == "parquet" and self._types[position] != pl.Categorical:
             return None
@@ -253,9 +254,7 @@ class TypedTable(FileTable):
     ) -> Column:
         series = frame.get_column(name)
         series = series if stop - start == len(series) else series.slice(start, stop - start)
-        if name in categories:
-            return categories[name].of(series)
-        column = convert(series)
+        column = categories[name].of(series) if name in categories else convert(series)
         if name in self._request.file.text:
             return as_text(column)
         return as_labels(column) if self._stored[name] in self._categorical else column

@@ -37,16 +37,18 @@ def open_files(
     progress: bool | None = None,
     as_written: bool = False,
     fitted: Mapping[str, Field] | None = None,
+    ordered: Sequence[str] = (),
 ) -> Source:
     """`wanted` hints at the column names; `labels` are the columns used only as categories.
 
     With `as_written`, numbers in text come as labels that `fractions.Fraction` can read.
     Columns in `fitted` are read as they were for a model's fit, or refused.
+    Those in `ordered` keep the order of their categories under `text=`.
     """
     fitted = fitted or {}
     fitted_na = (field.habits.na for field in fitted.values() if field.habits)
     file = replace(file, na=reduce(joined_na, fitted_na, None if file.na is None else tuple(file.na)))
-    return FileSource(FileRequest(file, tuple(wanted), tuple(labels), as_written, fitted), progress)
+    return FileSource(FileRequest(file, tuple(wanted), tuple(labels), as_written, fitted, frozenset(ordered)), progress)
 
 
 class FileSource(StreamSource):
@@ -152,7 +154,7 @@ class FileSource(StreamSource):
         if not stamps or not (stamps.are_trusted or self._is_unchanged()):
             return None
         needs = frozenset(request.wanted), frozenset(request.labels), request.as_written, *request.fitted.items()
-        return stamps.files, self._reading, replace(request.file, path="-"), needs
+        return stamps.files, self._reading, replace(request.file, path="-"), needs, request.ordered
 
     def _is_unchanged(self) -> bool:
         stamps = stamps_of(self._inputs)

@@ -23,6 +23,8 @@ class FileRequest:
     as_written: bool
     #: What the columns held in the rows that a model was fitted to, if these are new rows for it.
     fitted: Mapping[str, Field] = field(default_factory=dict)
+    #: Columns whose categories keep the file's order, though they are read as text.
+    ordered: frozenset[str] = frozenset()
     condition: Condition | None = None
 
 
