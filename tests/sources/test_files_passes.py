@@ -86,3 +86,9 @@ def test_a_total_and_a_sentinel_among_a_thousand_columns(tmp_path, monkeypatch):
     with pytest.warns(bh.BetahatWarning, match="'c700' holds -999 in 2 rows"):
         pl.DataFrame(values, names).write_csv(path)
         assert list(table(path, names).values()) == values.T.tolist()
+
+
+def test_a_late_number_among_words_in_json_lines_stays_as_written(tmp_path):
+    rows = ['{"x": "north", "y": 1}'] * 200 + ['{"x": 1.10, "y": 2}', '{"x": -2e3, "y": 3}']
+    path = saved(tmp_path, "\n".join(rows), "data.jsonl")
+    assert table(path, labels="x")["x"] == ["north"] * 200 + ["1.10", "-2e3"]

@@ -1,7 +1,7 @@
 """What a column of cells holds, and its values. A cell that does not fit is an error, never a guess."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Literal, NoReturn
@@ -16,11 +16,12 @@ from betahat.sources.files.grid import TEXT, Lines, Reading
 from betahat.sources.files.header import MISSING_MARKS
 from betahat.sources.files.numerals import (
     BARE_FLOAT,
+    BARE_INTEGER,
     Numerals,
     Reject,
-    are_bare_integers,
     bare_decimal,
     look_numeric,
+    shapes_of,
     starts_with_currency,
 )
 from betahat.sources.files.options import File, setting
@@ -59,6 +60,12 @@ def _reject_unplaced(_chosen: pl.Series, _complaint: str) -> NoReturn:
     raise _UnplacedError
 
 
+def _as_integers(cells: pl.Series) -> pl.Series | None:
+    """If each is written just as its integer would be."""
+    integers = cells.cast(pl.Int64, strict=False)
+    return integers if integers.cast(pl.String).equals(cells) else None
+
+
 class ColumnReader:
     def __init__(self, name: str, file: File, numerals: Numerals, *, category: bool, as_written: bool) -> None:
         """A `category` is a column that the model uses only to tell rows apart."""
@@ -67,7 +74,7 @@ class ColumnReader:
         self._as_written = as_written and not category
         self.content: Content | None = "label" if name in file.text else None
         self._na = [token for token in file.na or () if token]
-        self._na_numbers = [float(token) for token in self._na if re.fullmatch(BARE_FLOAT, token)]
+        self._na_numbers = [float(token) for token in self._na if BARE_FLOAT.fullmatch(token)]
         self._integers, self._is_empty = True, False
         #: Whether the last cells seen were numbers that polars can parse, or else the one mark for a missing value.
         self._plain = False
@@ -114,36 +121,32 @@ class ColumnReader:
         """Settle a column of plain numbers or of words from its first cells, which is much quicker than `learn`."""
         if self.content:
             return
-        marks: set[str] = set()
-        others, is_padded = cells, False
-        # Most columns hold nothing but bare numbers, and need no look for marks or padding.
-        if self._na or (decimal := bare_decimal(cells, self._numerals.decimal)) is None:
-            distinct = set(cells)
-            # A cell that ends in a digit is a mark only if the user says so.
-            odd = distinct if self._na else [cell for cell in distinct if not cell[-1:].isdigit()]
-            marks = {cell for cell in odd if self._is_mark(cell.strip())}
-            is_padded = any(cell.endswith(" ") for cell in odd)
-            others = [cell.strip(" ") for cell in distinct - marks]
-            decimal = bare_decimal(others, self._numerals.decimal)
-        if not any(others):
-            return
+        marks = {cell for cell in set(cells) if cell.strip() in self._na} if self._na else set()
+        shapes = shapes_of([cell for cell in cells if cell not in marks] if marks else cells)
+        usual_marks = {shape for shape in shapes if (bare := shape.strip()) and bare.lower() in MISSING_MARKS}
+        marks |= usual_marks
         # polars takes one mark for a missing value, and no padding after a number.
-        is_plain, are_integers = len(marks) < 2 and not is_padded, are_bare_integers(others)
+        is_plain = len(marks) < 2 and not any(shape.endswith(" ") for shape in shapes | marks)
+        shapes = {shape.strip(" ") for shape in shapes - usual_marks}
+        if not any(shapes):
+            return
+        are_integers = all(map(BARE_INTEGER.fullmatch, shapes))
+
+        def unmarked() -> Iterator[str]:
+            return (cell.strip(" ") for cell in cells if cell not in marks)
+
         if self._category:
-            self.content = "label" if not are_integers and any(map(self._is_word, others)) else None
+            self.content = "label" if not are_integers and any(map(self._is_word, unmarked())) else None
             self._plain = is_plain and not self._na and are_integers
             self._missing_mark = min(marks, default=None)
             return
         if not are_integers:
-            if not decimal:
+            if not (decimal := bare_decimal(shapes, unmarked(), self._numerals.decimal)):
                 return
             self._integers, self._numerals.decimal = False, decimal
         self.content, self._plain, self._missing_mark = "number", is_plain, min(marks, default=None)
-        if any(cell.strip("-0.,") for cell in others):
+        if any(cell.strip("-0.,") for cell in unmarked()):
             self._numerals.percent = False
-
-    def _is_mark(self, cell: str) -> bool:
-        return bool(cell) and (cell.lower() in MISSING_MARKS or cell in self._na)
 
     def _is_word(self, cell: str) -> bool:
         """Sure to be no number, date, truth value, missing value or label of a total."""
@@ -178,8 +181,7 @@ class ColumnReader:
         """Codes come as text if any column has a cell like 007. Where these are plain integers, they are those."""
         if self._category and self._plain and cells.dtype == pl.String:
             marked = cells.replace(self._missing_mark, None) if self._missing_mark else cells
-            integers = marked.cast(pl.Int64, strict=False)
-            if integers.cast(pl.String).equals(marked):
+            if _as_integers(marked.head(_FEW_CELLS)) is not None and (integers := _as_integers(marked)) is not None:
                 return integers
         return cells
 

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -19,6 +20,12 @@ DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 #: The numbers that polars would write another way, as it writes 1.10 as 1.1.
 _RESPELLED_NUMBER = r"-?[0-9]+(?:\.[0-9]+)?[eE][+-]?[0-9]+|-?[0-9]+\.[0-9]+|-0\b"
 _BLANK_LINE = re.compile(rb"\n[ \t\r]*(?=\n)")
+
+
+class _Surveyed(NamedTuple):
+    block: bytes
+    types: Types
+    grid: CellGrid
 
 
 class JsonLines(GridCells):
@@ -39,6 +46,10 @@ class JsonLines(GridCells):
             raise DataError(f"{self.name} is empty. It needs one JSON object on each line.")
         self.header = list(keys)
         self.sample = [cells_of(row, self.header) for row in head]
+        least = (min(filter(None, self.first_cells(at)), default="0") for at in range(len(self.header)))
+        self._words = {key for key, cell in zip(self.header, least, strict=True) if not _may_hold_numbers(cell)}
+        #: The first block, if reading stopped there, as it does once the columns' kinds are known.
+        self._surveyed: _Surveyed | None = None
 
     def _blocks(self, size: int) -> Iterator[tuple[bytes, int]]:
         line = 1
@@ -51,11 +62,16 @@ class JsonLines(GridCells):
 
     def grids(self, types: Types, size: int, *, is_trial: bool) -> Iterator[CellGrid]:
         for block, line in self._blocks(size):
-            if grid := self._regular(block, line, types):
+            surveyed, self._surveyed = self._surveyed, None
+            is_known = surveyed is not None and (surveyed.block, surveyed.types, line) == (block, types, 1)
+            grid = surveyed.grid if surveyed and is_known else self._regular(block, line, types)
+            if grid:
+                self._surveyed = _Surveyed(block, dict(types), grid) if is_trial and line == 1 else None
                 yield grid
             else:
                 records = (Record(at, at, cells_of(row, self.header)) for at, row in self._objects(block, line))
                 yield grid_of(records, types, self.name, "line")
+        self._surveyed = None
 
     def _regular(self, block: bytes, line: int, types: Types) -> CellGrid | None:
         frame = self._frame(block, types)
@@ -73,10 +89,16 @@ class JsonLines(GridCells):
         readings = {self.header[position]: reading for position, reading in types.items()}
         schema = {key: pl.String if as_text or each.decimal_comma else each.dtype for key, each in readings.items()}
         spelt = [key for key, reading in readings.items() if reading.needs_spelling and schema[key] == pl.String]
+        # To search the text takes as long as to parse it, so columns of words are only checked afterwards.
+        words, others = [key for key in spelt if key in self._words], [key for key in spelt if key not in self._words]
         try:
-            return pl.read_ndjson(with_numbers_quoted(block, spelt) if spelt else block, schema=schema)
+            frame = pl.read_ndjson(with_numbers_quoted(block, others) if others else block, schema=schema)
+            if with_numbers := {key for key in words if _may_hold_numbers(frame.get_column(key).min())}:
+                self._words -= with_numbers
+                return self._frame(block, types, as_text=as_text)
         except pl.exceptions.PolarsError:
             return None
+        return frame
 
     def _objects(self, block: bytes, first_line: int) -> Iterator[tuple[int, dict[str, object]]]:
         for line, text in enumerate(self._text.decode(block, first_line).split("\n"), first_line):
@@ -92,6 +114,11 @@ class JsonLines(GridCells):
                     "be JSON of another shape: save it with one object on each line, or as one array of objects."
                 )
             yield line, row
+
+
+def _may_hold_numbers(least_cell: object) -> bool:
+    """Numbers start with a minus or a digit, which come before every letter."""
+    return isinstance(least_cell, str) and least_cell[:1] <= "9"
 
 
 def _filled_lines(block: bytes) -> Array:

@@ -72,7 +72,10 @@ class LabelledTable(FileTable):
     def _field(self, name: str) -> Field:
         if self._factors[name] or name in self._request.file.text:
             return LABEL
-        return field_of(name, self._frame.select(self._values(name)).collect_schema()[name])
+        dtype = self._types[self._stored[name]]
+        if dtype == pl.Date:
+            dtype = self._frame.select(self._values(name)).collect_schema()[name]
+        return field_of(name, dtype)
 
     def resume(self, name: str, kind: Kind, earlier: Habits) -> None:
         if kind == "number":

@@ -13,11 +13,10 @@ from betahat.support.errors import quoted
 #: Raises an error about the first cell that the mask selects, given the rest of the sentence.
 Reject = Callable[[pl.Series, str], NoReturn]
 
-BARE_FLOAT = r"-?[0-9]++(?:\.[0-9]++)?(?:[eE][+-]?[0-9]++)?"
-#: For cells that are joined by line ends, and may be empty.
-_INTEGERS, _FLOATS, _COMMA_FLOATS = (
-    re.compile(f"(?:(?:{cell})?\n)*") for cell in ("-?[0-9]{1,18}+", BARE_FLOAT, BARE_FLOAT.replace(r"\.", ","))
-)
+BARE_INTEGER = re.compile(r"(?:-?[0-9]{1,18})?")
+BARE_FLOAT = re.compile(r"(?:-?[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?)?")
+_COMMA_FLOAT = re.compile(BARE_FLOAT.pattern.replace(r"\.", ","))
+_TO_ZEROS = str.maketrans("123456789", "000000000")
 THOUSANDS_OR_DECIMALS = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")
 _CURRENCY_WORDS = r"USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł|Kč"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCY_WORDS})"
@@ -37,21 +36,18 @@ def _unsigned(decimal: str) -> str:
 _PATTERNS = {mark: f"^[+-]?{_unsigned(mark)}(?:[eE][+-]?[0-9]+)?$" for mark in ".,"}
 
 
-def _only(pattern: re.Pattern[str], cells: Collection[str]) -> bool:
-    lines = "\n".join([*cells, ""])
-    return bool(pattern.fullmatch(lines)) and lines.count("\n") == len(cells)
+def shapes_of(cells: Collection[str]) -> set[str]:
+    """The cells with 0 for each digit, of which a column of numbers has few. They fit the patterns above alike."""
+    shapes = "\n".join(cells).translate(_TO_ZEROS).split("\n")
+    return set(shapes if len(shapes) == len(cells) else cells)
 
 
-def are_bare_integers(cells: Collection[str]) -> bool:
-    return _only(_INTEGERS, cells)
-
-
-def bare_decimal(cells: Collection[str], known: str | None) -> str | None:
-    """The mark of numbers that have no padding, grouping or signs: "" if they leave it open, None for other cells."""
-    for mark, pattern in (".", _FLOATS), (",", _COMMA_FLOATS):
-        if known in (None, mark) and _only(pattern, cells):
+def bare_decimal(shapes: Collection[str], cells: Iterable[str], known: str | None) -> str | None:
+    """The decimal mark, if the cells are numbers with no grouping or signs that leave no doubt about it."""
+    for mark, pattern in (".", BARE_FLOAT), (",", _COMMA_FLOAT):
+        if known in (None, mark) and all(map(pattern.fullmatch, shapes)):
             pointed = (cell.replace(mark, ".") for cell in cells if mark in cell)
-            return mark if known or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)) else ""
+            return mark if known or not all(map(THOUSANDS_OR_DECIMALS.fullmatch, pointed)) else None
     return None
 
 
