@@ -168,7 +168,7 @@ def ols_by(
 def _many(design: Design, source: Source, by: Sequence[str], vcov: Estimator, call: _Call) -> Fits:
     from betahat.inference.slate_fits import fit_many
 
-    return _completed(fit_many(design, source, by, vcov, call.aliased))
+    return _completed(fit_many(design, source, by, vcov, call.aliased), source)
 
 
 @_taking(Options)
@@ -219,7 +219,7 @@ def ols_rolling(
     if len(design.formula.responses) > 1:
         raise UsageError("Several responses cannot be used in windows. Make one call for each.")
     rolled = fit_windows(design, source, length, clock, keys, min_rows, fading)
-    return _completed(WindowFits.of(design, rolled, Origin.of(source, call.aliased, design), clock, keys))
+    return _completed(WindowFits.of(design, rolled, Origin.of(source, call.aliased, design), clock, keys), source)
 
 
 def _key_columns(request: Request, by: Any) -> list[str]:
@@ -240,9 +240,10 @@ def _bound(request: Request, part: str) -> tuple[Design, Source]:
     return with_state(design, source), source
 
 
-def _completed(many: ManyEstimates) -> Fits:
+def _completed(many: ManyEstimates, source: Source) -> Fits:
     from betahat.results.fits import Fits
 
+    source.release()
     if many.origin.aliased == "raise":
         many.refuse_aliased()
     return Fits(many)

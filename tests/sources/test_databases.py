@@ -16,6 +16,7 @@ import sqlalchemy
 
 import betahat as bh
 from betahat.sources import databases
+from betahat.sources.files import kept
 
 POSTGRES = os.environ.get("BETAHAT_POSTGRES")
 ALL = "SELECT * FROM shop ORDER BY k"
@@ -150,3 +151,19 @@ def test_arrow_streams(data):
         assert fit.names == expected.names
         np.testing.assert_allclose(fit.se, expected.se, rtol=1e-10)
         np.testing.assert_allclose(fit.resid, expected.resid, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("room", "runs"), [(1 << 20, 1), (100, 2)])
+@pytest.mark.parametrize("formula", ["y ~ x + g", "y + k ~ x", "y ~ x | id"])
+def test_a_result_that_fits_is_kept_for_the_passes_of_one_call(data, monkeypatch, formula, room, runs):
+    monkeypatch.setattr(kept, "MOST_BYTES", room)
+    with closing(sqlite3.connect(":memory:")) as connection:
+        data.to_sql("shop", connection)
+        sent = []
+        connection.set_trace_callback(sent.append)
+        fit = bh.ols(formula, bh.Query(ALL, connection), vcov="HC1")
+        assert min(len(sent), 2) == runs
+        np.testing.assert_allclose(fit.se, bh.ols(formula, data, vcov="HC1").se, rtol=1e-10)
+        connection.execute("UPDATE shop SET y = -y WHERE k IN (1, 2)")
+        with pytest.raises(bh.DataError, match="the values of 'y'"):
+            np.asarray(fit.resid)

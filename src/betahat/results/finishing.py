@@ -30,7 +30,10 @@ def include_covariance(request: Request, vcov: object) -> Estimator:
 def finished(model: Model, source: Source, spec: Estimator, origin: Origin, rational: "Rational | None") -> Fit:
     announce(model, origin.aliased)
     if spec is CLASSICAL:
-        return Fit(Estimates(model, classical(model), origin, source, rational))
-    from betahat.covariance.singling import covariance_of
+        covariance = classical(model)
+    else:
+        from betahat.covariance.singling import covariance_of
 
-    return Fit(Estimates(model, covariance_of(model, source, spec), origin, source, rational))
+        covariance = covariance_of(model, source, spec)
+    source.release()
+    return Fit(Estimates(model, covariance, origin, source, rational))

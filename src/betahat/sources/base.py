@@ -322,6 +322,9 @@ class Source(ABC):
         """All the rows of these columns as a SciPy matrix of compressed columns, or None if they are not held so."""
         return None
 
+    def release(self) -> None:  # noqa: B027
+        """The fit is made: drop rows that were kept for its passes, if a change to the data could go unseen."""
+
     def keep_for_replay(self) -> None:  # noqa: B027
         """Announce, before the first pass, that more will follow. A one-shot source then spools to disk."""
 

@@ -8,7 +8,7 @@ from betahat.support.errors import UsageError
 
 @dataclass(frozen=True)
 class Query:
-    """Rows from a database, which are read in batches. The query is run again for each pass.
+    """Rows from a database, which are read in batches. The query is run again for later passes.
 
     sql: a SELECT statement, which is sent as it is written.
     connection: an open connection of sqlite3, DuckDB, psycopg, ADBC or another DB-API driver; or SQLAlchemy's

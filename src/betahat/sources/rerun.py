@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from betahat.sources.base import NUMBER, Column, Field, Labels, MemorySource
-from betahat.sources.selection import HeldSource
+from betahat.sources.base import NUMBER, Column, Field, Labels, MemorySource, Source
+from betahat.sources.files.kept import KeptPass
+from betahat.sources.selection import HeldBatches, HeldSource
 from betahat.sources.streams import Piece, StreamSource
+from betahat.support.arrays import Array
 from betahat.support.errors import DataError, quoted
 
 Frames = Generator[MemorySource, None, None]
-#: Odd constants that spread the bits of a value and its position, as in SplitMix64.
+#: Odd constants that spread the bits of a position, as in SplitMix64.
 _STEP, _MIX = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xBF58476D1CE4E5B9)
 
 
@@ -23,18 +25,29 @@ class _Seen(NamedTuple):
     rows: int = 0
     digest: int = 0
 
-    def then(self, column: Column) -> "_Seen":
-        """It depends on the order of the rows, and not on where the pieces end."""
+    def then(self, column: Column, weights: Array) -> "_Seen":
+        """`weights` are those of these rows' positions, so it depends on their order and not on where pieces end."""
         if isinstance(column, Labels):
-            bits = np.array([*map(hash, column.levels.tolist()), 0], np.int64)[column.codes]
+            bits = np.array([*map(hash, column.levels.tolist()), 0], np.int64)[column.codes].view(np.uint64)
         else:
             values = column.values.astype(np.float64 if column.values.dtype.kind == "f" else np.int64, copy=False)
-            bits = np.where(column.absent(), -1, values.view(np.int64))
-        mixed = np.arange(self.rows, self.rows + len(bits), dtype=np.uint64) * _STEP + bits.view(np.uint64)
-        for shift in 32, 29:
-            mixed ^= mixed >> np.uint64(shift)
-            mixed *= _MIX
-        return _Seen(self.rows + len(bits), (self.digest + int(mixed.sum())) % 2**64)
+            bits = values.view(np.uint64)
+            if column.may_be_absent and (absent := column.absent()).any():
+                bits = np.where(absent, _STEP, bits)
+        # A product keeps only its low bits, and round numbers differ only in their high ones.
+        folded = bits >> np.uint64(32)
+        folded ^= bits
+        return _Seen(self.rows + len(bits), (self.digest + int(folded @ weights)) % 2**64)
+
+
+def _weights(start: int, rows: int) -> Array:
+    """Odd, so that a change of one value always shows."""
+    mixed = np.arange(start + 1, start + rows + 1, dtype=np.uint64)
+    for factor in _STEP, _MIX:
+        mixed *= factor
+        mixed ^= mixed >> np.uint64(30)
+    mixed |= np.uint64(1)
+    return mixed
 
 
 class RerunSource(StreamSource):
@@ -50,6 +63,8 @@ class RerunSource(StreamSource):
         self._unused = [self._first] if is_whole else None
         self._fields: dict[str, Field] = {}
         self._seen: dict[str, _Seen] = {}
+        self._expects_passes, self._may_keep = False, True
+        self._kept: KeptPass | None = None
 
     @abstractmethod
     def _run(self) -> Frames:
@@ -73,13 +88,48 @@ class RerunSource(StreamSource):
                 self._fields[name] = field
         return [name for name in names if name not in self._fields]
 
+    def keep_for_replay(self) -> None:
+        self._expects_passes = True
+
+    def release(self) -> None:
+        self._may_keep, self._kept = False, None
+
+    def _kept_for(self, names: Sequence[str]) -> KeptPass | None:
+        kept = self._kept
+        return kept if kept and set(names) <= set(kept.names) else None
+
+    def held(self, names: Sequence[str]) -> Source | None:
+        return HeldBatches(self, names) if self._kept_for(names) else None
+
+    def hold(self, names: Sequence[str]) -> Source | None:
+        if self._unused and not self._kept_for(names):
+            self.keep_for_replay()
+            for _ in self.batches(names, self._first.length + 1):
+                pass
+        return self.held(names)
+
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
+        if kept := self._kept_for(names):
+            yield from kept.pieces(names)
+        elif self._expects_passes and self._may_keep:
+            # A first pass may need only some of the model's columns.
+            kept = KeptPass(list(dict.fromkeys([*names, *self._fields])), may_spool=False)
+            yield from map(kept.add, self._run_pieces(kept.names))
+            if kept.is_whole:
+                self._kept = kept
+            else:
+                self.release()
+        else:
+            yield from self._run_pieces(names)
+
+    def _run_pieces(self, names: Sequence[str]) -> Iterator[Piece]:
         seen, start = dict.fromkeys(names, _Seen()), 0
         with closing(self._frames()) as frames:
             for frame in frames:
                 frame.require(names)
                 columns = {name: self._column(frame, name, start) for name in names}
-                seen = {name: before.then(columns[name]) for name, before in seen.items()}
+                weights = _weights(start, frame.length)
+                seen = {name: before.then(columns[name], weights) for name, before in seen.items()}
                 start += frame.length
                 yield Piece(frame.length, HeldSource(columns, frame.length).column)
         self._unused = None

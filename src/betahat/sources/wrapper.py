@@ -58,6 +58,9 @@ class Wrapper(Source):
     def keep_for_replay(self) -> None:
         self.base.keep_for_replay()
 
+    def release(self) -> None:
+        self.base.release()
+
 
 class BatchwiseWrapper(Wrapper):
     """Makes each batch from one batch of the base alone, and so runs wherever the base does."""
