@@ -92,3 +92,8 @@ def test_a_late_number_among_words_in_json_lines_stays_as_written(tmp_path):
     rows = ['{"x": "north", "y": 1}'] * 200 + ['{"x": 1.10, "y": 2}', '{"x": -2e3, "y": 3}']
     path = saved(tmp_path, "\n".join(rows), "data.jsonl")
     assert table(path, labels="x")["x"] == ["north"] * 200 + ["1.10", "-2e3"]
+
+
+def test_remarks_are_not_among_the_first_cells(tmp_path):
+    path = saved(tmp_path, "x,y\n9,1\n60,5\n1,2\n\nSource\n")
+    assert table(path, labels="x")["x"] == [9, 60, 1]

@@ -143,7 +143,9 @@ class GridCells(ABC):
     @cached_property
     def numeric_columns(self) -> set[int]:
         """Those in which most of the first rows have a number or a date."""
-        return {at for at, cells in enumerate(self._sample_columns) if are_mostly_values(cells[:_ROWS_JUDGED])}
+        # Not from the cached columns, since this helps to find the footer, which then leaves the sample.
+        columns = zip_longest(*self.sample[:_ROWS_JUDGED], fillvalue="")
+        return {at for at, cells in enumerate(columns) if are_mostly_values(cells)}
 
     def check_column(self, position: int) -> None:  # noqa: B027
         """Refuse a column whose cells would come out as something other than what they hold."""
