@@ -97,6 +97,23 @@ def test_groups():
         assert_allclose(np.asarray(fits.se)[key], np.linalg.norm(influence * resid, axis=1), rtol=1e-10)
 
 
+FEW_LEVELS = ["x + f0", "f0 + f1 + f1:f0 + f2:x", "f2 + f1 + f0 + f0:f2 + f1:f2 + id", f"x + {crossed(26, '+')}"]
+
+
+@pytest.mark.parametrize("formula", FEW_LEVELS)
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize("ordered", [False, True])
+def test_factors_that_are_summed_as_dummies(formula, weights, ordered):
+    data = table(26, "ab", 2500).assign(x=lambda rows: rows.x + 5000, f1=lambda rows: rows.f1.where(rows.w > 1, "c"))
+    data = (data.sort_values(["g", "f0"]) if ordered else data).astype({"id": str})
+    formula = f"y ~ {formula}"
+    gapped = pd.concat([data[:9].assign(f0=None), data[:9].assign(y=np.nan), data])
+    fit, fits = bh.ols(formula, gapped, weights=weights), bh.ols_by(formula, gapped, by="g", weights=weights)
+    assert_allclose(fit.coef, least_squares(dummies(data, fit.names), data, bool(weights))[0], 1e-7, 1e-9)
+    for key, rows in data.groupby("g"):
+        assert_allclose(fits.coef[key], least_squares(dummies(rows, fits.names), rows, bool(weights))[0], 1e-7, 1e-9)
+
+
 def test_an_absorbed_factor():
     data = table(5, "ab", 2000)
     fit = bh.ols(f"y ~ {crossed(5)} + x:f1 | id", data, weights="w")

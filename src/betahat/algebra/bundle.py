@@ -48,11 +48,11 @@ class BundleColumns:
 
     def __init__(self, bundle: Bundle, sizes: tuple[int, ...]) -> None:
         self.sizes = sizes
-        self._margins = _margins(bundle, sizes)
+        self.margins = _margins(bundle, sizes)
         #: Each is a cell times a numeric column.
         self.keys = [
             (cell, column)
-            for factors, columns in self._margins.items()
+            for factors, columns in self.margins.items()
             for cell in product(*([(factor, level) for level in range(1, sizes[factor])] for factor in factors))
             for column in columns
         ]
@@ -60,7 +60,7 @@ class BundleColumns:
         self.numeric = frozen(np.array([column for _, column in self.keys], np.int64))
         #: For each, the one that has the same cell and the constant.
         self.constants = frozen(np.array([self._places[cell, 0] for cell, _ in self.keys], np.int64))
-        self.most_in_a_row = sum(map(len, self._margins.values()))
+        self.most_in_a_row = sum(map(len, self.margins.values()))
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -69,7 +69,7 @@ class BundleColumns:
         kept = np.flatnonzero(keep).astype(np.int32)
         found: dict[tuple[int, ...], tuple[Codes, Codes]] = {(): (kept, np.zeros_like(kept))}
         rows, places, start = [], [], 0
-        for factors, columns in self._margins.items():
+        for factors, columns in self.margins.items():
             if factors:
                 inside, cells = found[factors[:-1]]
                 levels = codes[factors[-1]].take(inside)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from betahat.algebra.bundle import Bundle
+from betahat.algebra.indicators import NO_INDICATORS, Indicators, indicators_for
 from betahat.algebra.long_groups import are_long, order_for, runs_of
 from betahat.algebra.moments import GROUP, Layout, Levels, Moments, Pair, Tally
 from betahat.algebra.scaling import Scaling
@@ -91,17 +92,25 @@ class Chunk:
     def moments(self, *, lead: int | None = None, shift: bool = True, folded: bool = False) -> Moments:
         """With `lead`, columns from that one on are not multiplied by each other, and may be `folded` into one."""
         first = self.layout.blocks[0]
-        if first.factors == (GROUP,) and len(self.layout.blocks) == 1:
-            cells, count = self.codes[GROUP], len(self.levels[GROUP].values)
-            if are_long(cells, count):
+        if not first.factors:
+            return self._summed(lead, shift, self._indicators() if lead is None else NO_INDICATORS, folded=folded)
+        if first.factors == (GROUP,) and are_long(cells := self.codes[GROUP], count := len(self.levels[GROUP].values)):
+            indicators = self._indicators()
+            if len(self.layout.blocks) == 1 or len(indicators.picks) == len(self.layout.axes):
                 if (runs := runs_of(cells, count)) is not None:
-                    return self._summed(len(first.columns), shift, runs.ravel())
-                if (order := order_for(cells, count, len(first.columns))) is not None:
+                    return self._summed(None, shift, indicators, runs.ravel())
+                if (order := order_for(cells, count, len(first.columns) + indicators.count)) is not None:
                     ordered = self._taken(order)
                     moments = ordered.moments(shift=shift)
                     self.keep[order] = ordered.keep
                     return moments
-        return self._summed(0 if first.factors else lead, shift, folded=folded)
+        return self._summed(0, shift, NO_INDICATORS, folded=folded)
+
+    def _indicators(self) -> Indicators:
+        if len(self.layout.blocks) == 1:
+            return NO_INDICATORS
+        sizes = tuple([len(levels.values) for levels in self.levels])
+        return indicators_for(self.layout, sizes, self.weights is not None)
 
     def _taken(self, rows: Integers) -> "Chunk":
         def taken(column: Feed) -> Feed:
@@ -111,13 +120,26 @@ class Chunk:
         weights, codes = self.weights and taken(self.weights), [each[rows] for each in self.codes]
         return Chunk(self.layout, list(map(taken, self.columns)), self.keep[rows], weights, codes, self.levels)
 
-    def _summed(self, lead: int | None, shift: bool, runs: Integers | None = None, *, folded: bool = False) -> Moments:
+    def _summed(
+        self,
+        lead: int | None,
+        shift: bool,
+        indicators: Indicators,
+        runs: Integers | None = None,
+        *,
+        folded: bool = False,
+    ) -> Moments:
         """With `runs`, these are the groups; see `gram.add_moments`."""
-        side, length = len(self.layout.blocks[0].columns), len(self.keep)
+        numeric, length = len(self.layout.blocks[0].columns), len(self.keep)
+        side = numeric + indicators.count
         inputs = self.columns if self.weights is None else [*self.columns, self.weights]
-        records = _records(tuple([(noise, values.shape[1:]) for values, _, noise in inputs])).copy()
+        noises = [(noise, values.shape[1:]) for values, _, noise in inputs]
         descriptors = tile.describe(inputs)
-        weighted = self.weights is not None
+        if indicators.count:
+            cells = [(self.cells(factors), wanted) for factors, wanted in indicators.columns]
+            descriptors = tile.with_indicators(descriptors, numeric, cells)
+            noises.insert(len(self.columns), (EXACT, (indicators.count,)))
+        records, weighted = _records(tuple(noises)).copy(), self.weights is not None
         rows = tile.tile_rows(length, len(records))
         if side > _WIDE and lead is None:
             refuse_beyond_memory(_COPIES * side * side, side - 1)
@@ -126,7 +148,7 @@ class Chunk:
         dense = np.zeros((2, side, line) if runs is None else (2, len(self.levels[GROUP].values), side, line))
         rescaled = False
         while True:
-            sums = self._cell_sums() if self.codes and runs is None else ()
+            sums = self._cell_sums(indicators) if self.codes and runs is None else ()
             workspace = np.zeros(gram.workspace_size(len(records), rows, weighted, lead))
             jobs = np.array([field for each, _ in sums for field in each.jobs], np.int64) if sums else _NO_JOBS
             used = gram.add_moments(
@@ -141,26 +163,26 @@ class Chunk:
                 lead,
                 line,
                 weighted,
-                shift,
+                numeric if shift else 0,
             )
             if used >= 0:
                 break
             records[:, _PEAK], shift, rescaled = 0.0, False, bool((records[:, _SCALE] != 1).any())
-        scaling = Scaling.identity(side)
+        scaling = Scaling.identity(numeric)
         if rescaled:
             powers = 1 - np.frexp(records[:, _SCALE])[1].astype(np.int64)
-            scaling = Scaling(powers[:side], powers[side] if weighted else 0)
-        tables = {(0, 0): Doubles(dense[0], dense[1])}
+            scaling = Scaling(powers[:numeric], powers[side] if weighted else 0)
+        tables = indicators.tables(dense) if indicators.count else {(0, 0): Doubles(dense[0], dense[1])}
         for each, picks in sums:
             tables.update({pair: each.table(products) for pair, products in picks.items()})
-        shifts, noise = records[:side, _SHIFT], records[:side, _NOISE : _NOISE + 3]
+        shifts, noise = records[:numeric, _SHIFT], records[:numeric, _NOISE : _NOISE + 3]
         moments = Moments(self.layout, tables, self.levels, shifts, scaling, noise, Tally(length, used, used))
-        if self.codes and self.layout.bundled:
+        if self.codes and self.layout.bundled and not indicators.count:
             tables.update(self._bundle_tables(*self.layout.bundled, moments))
         return moments
 
-    def _cell_sums(self) -> list[tuple[CellSums, dict[Pair, Integers]]]:
-        plans = _products(self.layout).items()
+    def _cell_sums(self, indicators: Indicators) -> list[tuple[CellSums, dict[Pair, Integers]]]:
+        plans = _products(self.layout, indicators).items()
         return [(CellSums(self.cells(axes), self._shape(axes), products), picks) for axes, (products, picks) in plans]
 
     def _numbers(self, wanted: Sequence[int], scaling: Scaling | None) -> dict[int, Doubles]:
@@ -252,11 +274,11 @@ def _records(inputs: tuple[tuple[tuple[float, float, float], tuple[int, ...]], .
 
 
 @lru_cache(64)
-def _products(layout: Layout) -> dict[tuple[int, ...], tuple[list[Pair], dict[Pair, Integers]]]:
+def _products(layout: Layout, indicators: Indicators) -> dict[tuple[int, ...], tuple[list[Pair], dict[Pair, Integers]]]:
     """For each set of factors: the distinct products that its cells need, and where each table finds its own."""
     plans: dict[tuple[int, ...], tuple[dict[Pair, int], dict[Pair, Integers]]] = {}
     for pair, axes in layout.axes.items():
-        if axes and not any(layout.blocks[block].bundle for block in pair):
+        if axes and pair not in indicators.picks and not any(layout.blocks[block].bundle for block in pair):
             slots, picks = plans.setdefault(axes, ({}, {}))
             left, right = (layout.blocks[block].columns for block in pair)
             places = [[slots.setdefault((min(i, j), max(i, j)), len(slots)) for j in right] for i in left]

@@ -302,15 +302,16 @@ def add_moments(
     lead: int,
     line: int,
     weighted: int,
-    choose_shifts: int,
+    shiftable: int,
 ) -> int:
     """Write the cross-products to `out` (2 × matrices × width × line), and run the cell jobs.
 
     `runs` holds three numbers for each run of rows: its start, its stop and its matrix.
     The weights, if any, are the last column. Columns from `lead` on are not multiplied by each other, and a `line` of
-    `lead` + 1 folds them into one. With `lead` 0 only the jobs are run. A negative relative error in a record asks for
-    a check: it becomes 0 if the column holds only whole numbers. Returns the number of rows kept, or -1 if shifts or
-    scales had to be revised, in which case the call must be repeated on fresh sums.
+    `lead` + 1 folds them into one. With `lead` 0 only the jobs are run. Shifts are chosen for the columns before
+    `shiftable`. A negative relative error in a record asks for a check: it becomes 0 if the column holds only whole
+    numbers. Returns the number of rows kept, or -1 if shifts or scales had to be revised, in which case the call must
+    be repeated on fresh sums.
     """
     columns, notes, length, width = address(descriptors), address(records), len(keep), len(records)
     side = width - weighted
@@ -325,7 +326,7 @@ def add_moments(
     targets = fractions + 8 * width
     for j in range(width + 2):
         poke(ahead + 8 * j, tile)
-    for j in range(1, side if choose_shifts and length else 0):
+    for j in range(1, shiftable if length else 0):
         poke(notes + RECORD * j + SHIFT, _choose_shift(columns + DESCRIPTOR * j, length, targets))
     shape = (blocks if lead else 0, lead_blocks)
     work = (left, bounds, sums, ahead, fractions, targets, address(jobs), len(jobs) // JOB_FIELDS)

@@ -35,7 +35,7 @@ from betahat.kernels.vector import (
     store,
     store_double,
 )
-from betahat.support.arrays import Floats, Integers
+from betahat.support.arrays import Codes, Floats, Integers
 
 # A column is described by one row of four integers...
 ADDRESS, STRIDE, FORMAT, LOW = 0, 8, 16, 24
@@ -44,7 +44,8 @@ DESCRIPTOR = 32
 SHIFT, SCALE, PEAK, NORM, RELATIVE, ABSOLUTE, OWN_SHARE, TILE_PEAK = range(0, 64, 8)
 RECORD = 64
 
-FLOAT64, FLOAT32, INT64, INT32, BYTE = range(5)
+#: The format INDICATOR + c reads 32-bit cells, and gives 1 where the cell is c.
+FLOAT64, FLOAT32, INT64, INT32, BYTE, INDICATOR = range(6)
 FORMATS = {np.dtype(name): code for code, name in enumerate(["f8", "f4", "i8", "i4", "u1"])} | {np.dtype(bool): BYTE}
 
 #: Tiles hold a multiple of this many rows, so that loops can take two vectors at a time.
@@ -79,6 +80,13 @@ def describe(columns: Sequence[tuple[Any, ...]]) -> Integers:
     return np.concatenate([*pieces, rest]) if pieces else rest
 
 
+def with_indicators(descriptors: Integers, place: int, wanted: Sequence[tuple[Codes, Sequence[int]]]) -> Integers:
+    """With columns of zeros and ones put in at `place`: for each array of the rows' cells, those of some cells."""
+    added = [(address_of(cells), cells.itemsize, INDICATOR + cell, 0) for cells, some in wanted for cell in some]
+    start = place * DESCRIPTOR // 8
+    return np.concatenate([descriptors[:start], np.ravel(added), descriptors[start:]])
+
+
 def plain_records(width: int) -> Floats:
     """For columns that are neither shifted nor scaled."""
     records = np.zeros((width, RECORD // 8))
@@ -97,6 +105,10 @@ def read_column(column: int, first: int, count: int, target: int, gap: int) -> b
     """Widen any strided column to float64. True if some low half was stored and is in use."""
     stride, form = peek_int64(column + STRIDE), peek_int64(column + FORMAT)
     source = peek_int64(column + ADDRESS) + first * stride
+    if form >= INDICATOR:
+        for r in range(count):
+            poke(target + 8 * r, 1.0 if peek_int32(source + 4 * r) == form - INDICATOR else 0.0)
+        return False
     if form == INT64:
         spilled = 0.0
         for r in range(count):
@@ -125,7 +137,7 @@ def read_column(column: int, first: int, count: int, target: int, gap: int) -> b
 
 @helper
 def may_be_double(column: int) -> bool:
-    return peek_int64(column + LOW) != 0 or peek_int64(column + FORMAT) == INT64
+    return bool(peek_int64(column + LOW) != 0 or peek_int64(column + FORMAT) == INT64)
 
 
 @helper
