@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 from betahat.sources.columns import reader
@@ -24,6 +25,9 @@ HOLDERS = {
     "a slice": lambda values: arrow_backed(["before", None, *values, "after"]).iloc[2:-1],
     "chunks": lambda values: pd.concat([arrow_backed(values[:777]), arrow_backed(values[777:])]),
     "masked": lambda values: arrow_backed([each or "" for each in values]).mask([each is None for each in values]),
+    "polars": pl.Series,
+    "polars chunks": lambda values: pl.Series(values[:777], dtype=pl.String).append(pl.Series(values[777:])),
+    "polars categories": lambda values: pl.Series(values, dtype=pl.Categorical),
     "objects": lambda values: np.array(values, object),
     "equal objects": lambda values: np.array(
         [*values[:-99], *(e and e.encode().decode() for e in values[-99:])], object
@@ -41,6 +45,13 @@ def test_each_row_keeps_its_text_and_each_text_is_one_level(holder, levels, miss
     labels = reader("g", HOLDERS[holder](values)).read(0, len(values))
     assert np.append(labels.levels, None)[labels.codes].tolist() == values
     assert labels.levels.tolist() == [each for each in dict.fromkeys(values) if each is not None]
+
+
+def test_texts_with_one_hash_stay_apart(monkeypatch):
+    monkeypatch.setattr(pl.Series, "hash", lambda series: series.str.len_bytes())
+    values = cells(40, 2)
+    labels = reader("g", pl.Series(values)).read(0, len(values))
+    assert np.append(labels.levels, None)[labels.codes].tolist() == values
 
 
 @pytest.mark.parametrize("odd", ["a\0b", "\0b", "\ud800"])

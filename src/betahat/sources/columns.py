@@ -28,7 +28,7 @@ from betahat.sources.base import (
     Traits,
 )
 from betahat.sources.levels import as_labels, as_levels, exact_level, merged, objects, text_labels
-from betahat.sources.texts import numbered_cells, pandas_labels
+from betahat.sources.texts import numbered_cells, pandas_labels, without_absent
 from betahat.sources.wrapper import AmendedBatch, Wrapper
 from betahat.sources.zones import zone_name
 from betahat.support.arrays import Array, Mask
@@ -141,8 +141,7 @@ def _object_reader(name: str, values: Array) -> Reader:
         raise DataError(f"Column {quoted(name)} holds lists or arrays. Give it one value in each row.") from None
     distinct = list(compress(numbered, is_present))
     if distinct and all(isinstance(value, str) for value in distinct):
-        if not is_present.all():
-            codes = np.where(is_present, np.cumsum(is_present) - 1, -1).astype(np.int32)[codes]
+        codes = without_absent(codes, is_present)
         labels = text_labels(codes, np.array([str.__str__(value) for value in distinct], object))
         return Reader(LABEL, len(values), lambda start, stop: Labels(labels.codes[start:stop], labels.levels))
     if distinct and all(isinstance(value, bytes) for value in distinct):

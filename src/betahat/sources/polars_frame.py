@@ -9,6 +9,7 @@ import polars as pl
 from betahat.sources.base import LABEL, NUMBER, TICKS_PER_DAY, Column, Field, Kind, Labels, MemorySource, Numbers
 from betahat.sources.columns import not_utf8
 from betahat.sources.levels import labels_of_digits, objects, text_labels
+from betahat.sources.texts import MANY_ROWS, numbered_rows, without_absent
 from betahat.support.arrays import Array, Codes
 from betahat.support.errors import DataError, quoted
 from betahat.support.forks import require_polars_threads
@@ -66,16 +67,26 @@ def _labels(series: pl.Series, is_ordered: bool = True) -> Labels:
     require_polars_threads(f"Column {quoted(series.name)}")
     declared = is_ordered and isinstance(series.dtype, pl.Enum)
     if isinstance(series.dtype, pl.Enum):
-        levels = series.dtype.categories
-    else:
-        levels = series.unique().drop_nulls().cast(pl.String)
-        try:
-            # Arrow arrays are taken on trust.
-            levels.cast(pl.Binary).cast(pl.String)
-        except pl.exceptions.PolarsError:
-            raise not_utf8(series.name) from None
-        series = series.cast(pl.Enum(levels))
-    return text_labels(_codes(series), np.asarray(levels.to_numpy(), object), declared)
+        return text_labels(_codes(series), np.asarray(series.dtype.categories.to_numpy(), object), declared)
+    codes, levels = _by_hashes(series) or (None, series.unique().drop_nulls().cast(pl.String))
+    try:
+        # Arrow arrays are taken on trust.
+        levels.cast(pl.Binary).cast(pl.String)
+    except pl.exceptions.PolarsError:
+        raise not_utf8(series.name) from None
+    codes = _codes(series.cast(pl.Enum(levels))) if codes is None else codes
+    return text_labels(codes, np.asarray(levels.to_numpy(), object))
+
+
+def _by_hashes(series: pl.Series) -> tuple[Codes, pl.Series] | None:
+    """Twice as quick as polars' own numbering of text. None for few rows, or if two texts have one hash."""
+    if len(series) < MANY_ROWS:
+        return None
+    codes, rows = numbered_rows(series.to_physical().hash().to_numpy())
+    levels = series.gather(rows)
+    if not levels.gather(pl.Series(codes.view(np.uint32))).equals(series):
+        return None
+    return without_absent(codes, levels.is_not_null().to_numpy()), levels.drop_nulls().cast(pl.String)
 
 
 def _codes(coded: pl.Series) -> Codes:

@@ -11,16 +11,31 @@ from betahat.kernels.keys import factorise, renumbered
 from betahat.kernels.texts import numbered_strings
 from betahat.sources.base import Labels
 from betahat.sources.levels import text_labels
-from betahat.support.arrays import Array, Codes
+from betahat.support.arrays import Array, Codes, Integers, Mask
 
 #: Fewer rows do not repay loading a kernel.
-_MANY_ROWS = 10_000
+MANY_ROWS = 10_000
 _SAMPLE = 2000
+
+
+def numbered_rows(keys: Array) -> tuple[Codes, Integers]:
+    """Each key's position among the distinct ones, and a row of each."""
+    codes, found = factorise(keys)
+    rows = np.full(len(found), -1)
+    for head in codes[:_SAMPLE], codes:
+        if rows.min() < 0:
+            rows[head] = np.arange(len(head))
+    return codes, rows
+
+
+def without_absent(codes: Codes, is_present: Mask) -> Codes:
+    """With -1 for the values that stand for none, and the others numbered without gaps."""
+    return codes if is_present.all() else np.where(is_present, np.cumsum(is_present) - 1, -1).astype(np.int32)[codes]
 
 
 def pandas_labels(texts: Any) -> Labels:
     """From a pandas array of text."""
-    if len(texts) < _MANY_ROWS or getattr(texts.dtype, "storage", None) != "pyarrow":
+    if len(texts) < MANY_ROWS or getattr(texts.dtype, "storage", None) != "pyarrow":
         codes, found = texts.factorize()
         return text_labels(codes.astype(np.int32), np.asarray(found, object))
     chunks = texts.__arrow_array__().cast("large_string")
@@ -41,7 +56,7 @@ def pandas_labels(texts: Any) -> Labels:
 
 def numbered_cells(values: Array) -> tuple[Codes, list[Any]]:
     """Each cell's position among the distinct ones, and those. TypeError if they cannot be hashed."""
-    if len(values) >= _MANY_ROWS and values.dtype.kind in "UO":
+    if len(values) >= MANY_ROWS and values.dtype.kind in "UO":
         values = np.ascontiguousarray(values)
         if values.dtype.kind == "U":
             codes, firsts = numbered_strings(values.view(np.uint8), values.itemsize * np.arange(len(values) + 1))
@@ -49,11 +64,9 @@ def numbered_cells(values: Array) -> tuple[Codes, list[Any]]:
         # Cells that repeat are mostly the very same object, which is then hashed once.
         identities = np.frombuffer(values, np.intp)
         if 2 * len(factorise(identities[:_SAMPLE])[1]) < _SAMPLE:
-            own, found = factorise(identities)
-            rows = np.empty(len(found), np.int64)
-            rows[own] = np.arange(len(own))
+            own, rows = numbered_rows(identities)
             codes, distinct = _by_hashing(values[rows].tolist())
-            return own if len(distinct) == len(found) else codes[own], distinct
+            return own if len(distinct) == len(rows) else codes[own], distinct
         with suppress(TypeError, UnicodeEncodeError):
             # Text alone is numbered by its bytes, unless it holds what is meant to end each cell.
             data = np.frombuffer("\0".join([*values.tolist(), ""]).encode(), np.uint8)
