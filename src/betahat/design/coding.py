@@ -1,17 +1,18 @@
 """The model's columns, in R's order, as contrasts of the raw columns; and their names."""
 
 import math
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
-from functools import lru_cache, reduce
+from functools import cache, lru_cache, partial, reduce
 from itertools import product
 from typing import Any
 
 import numpy as np
 
 from betahat.algebra.bundle import BundleColumns, Contrast
-from betahat.algebra.chunk import EXACT, Chunk
+from betahat.algebra.chunk import EXACT, Chunk, Feed
 from betahat.algebra.diagonal import FEW_LEVELS, Bordered
 from betahat.algebra.mixing import Mixing
 from betahat.algebra.moments import Block, Levels, Moments, level_name
@@ -268,6 +269,8 @@ class Coding:
         }
         as_given = {k: plain[self.numeric[k]] for k in wanted if k not in in_cells and not scaling}
         found = {k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype == np.float64}
+        if in_cells and self._mixing.selects and not scaling and not chunk.layout.bundled:
+            found |= _in_one_cell(chunk, plain, {k: int(self._mixing.old[k]) for k in wanted if k in in_cells})
         if others := [k for k in wanted if k not in found]:
             picks = Doubles((np.array(others)[:, None] == np.arange(len(self.numeric))) * 1.0)
             highs, lows = chunk.combine(self.on_raw(picks), scaling, halves=2)
@@ -361,3 +364,20 @@ def _orthogonal_polynomials(count: int) -> Floats:
             column -= basis[:, :k] @ (basis[:, :k].T @ column)
         basis[:, k] = column / np.linalg.norm(column)
     return basis[:, 1:]
+
+
+@np.errstate(invalid="ignore")
+def _in_one_cell(chunk: Chunk, numeric: dict[int, Feed], places: dict[int, int]) -> dict[int, Doubles]:
+    """The raw columns at these places, of those that are a float64 column in one cell and 0 in the others."""
+    starts, found = chunk.layout.starts([len(levels.values) for levels in chunk.levels]), {}
+    cells_of = cache(chunk.cells)
+    for k, place in places.items():
+        number = bisect_right(starts, place) - 1
+        block = chunk.layout.blocks[number]
+        cell, own = divmod(place - starts[number], len(block.columns))
+        inside = cells_of(block.factors) == cell
+        if not block.columns[own]:
+            found[k] = Doubles(inside)
+        elif (column := numeric[block.columns[own]])[0].dtype == np.float64:
+            found[k] = Doubles(column[0], column[1]).map(partial(np.multiply, inside))
+    return found
