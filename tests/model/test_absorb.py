@@ -277,6 +277,22 @@ def test_the_rank_of_several_factors_is_that_of_their_dummies(seed):
     assert fit.rank == min(np.linalg.matrix_rank(dummies) + 1, rows)
 
 
+@pytest.mark.parametrize("oddity", ["none", "rare levels", "nested", "a sum", "a sum in the last runs"])
+def test_the_rank_of_five_factors_on_many_rows(oddity):
+    rng = np.random.default_rng(0)
+    ids = {name: rng.integers(size, size=6000) for name, size in zip("abcde", [150, 20, 12, 6, 5], strict=True)}
+    ids["a"] = np.arange(6000) // 40
+    if oddity == "rare levels":
+        ids["b"][[7, 900, 1500, 1501]] = 20, 20, 21, 21
+    elif oddity == "nested":
+        ids["e"] = ids["c"] // 3
+    elif oddity != "none":
+        ids["b"] = np.where((ids["a"] > 0) | (oddity == "a sum"), ids["c"] + ids["d"], ids["b"] % 17)
+    data = pd.DataFrame({**ids, "x": rng.normal(size=6000), "y": rng.normal(size=6000)})
+    dummies = np.hstack([np.eye(codes.max() + 1)[codes] for codes in ids.values()])
+    assert bh.ols("y ~ x | a + b + c + d + e", data).df_resid == 6000 - 1 - np.linalg.matrix_rank(dummies.T @ dummies)
+
+
 def test_many_short_levels_beside_a_factor_give_the_demeaned_fit():
     data = workers(12_000).assign(b=lambda d: 1.0 * (d.f == "b"), c=lambda d: 1.0 * (d.f == "c"))
     fit = bh.ols("y ~ x + f | worker", data, singletons="keep")

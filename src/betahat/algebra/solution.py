@@ -133,8 +133,8 @@ def _solve(system: System, kinship: Integers, responses_only: bool, threads: int
     rows, report = np.zeros((2, fits, wanted, side)), np.empty((kernel.INPUT_NOISE + 1, fits, side))
     workspace = np.zeros(kernel.workspace_size(side, fits))
     noise = np.ascontiguousarray(system.noise)
-    sizes = _NOT_GIVEN if system.sizes is None else np.broadcast_to(system.sizes, (fits, side)).copy()
-    removed = _NOT_GIVEN if system.removed is None else np.broadcast_to(system.removed, (fits, side)).copy()
+    sizes = _NOT_GIVEN if system.sizes is None else np.full((fits, side), system.sizes)
+    removed = _NOT_GIVEN if system.removed is None else np.full((fits, side), system.removed)
     kernel.eliminate(
         highs,
         lows,

@@ -47,6 +47,8 @@ class Cells:
     found: int
     #: Of the trends' variables.
     values: list[Doubles]
+    #: Whether every row is a cell that counts.
+    are_all_rows: bool
 
 
 def find_cells(
@@ -80,12 +82,13 @@ def find_cells(
         factors = [_counted(factor.keys, factor.codes, keep) for factor in factors]
     if single and any((factor.counts == 1).any() for factor in factors):
         factors = _without_singletons(factors, keep, keep.copy() if alone is None else alone)
-    if not keep.all():
+    are_all = bool(keep.all())
+    if not are_all:
         factors = list(map(_with_cells, factors))
     of_rows = {factor.keys: factor.codes for factor in factors} if source.in_memory else None
-    if not keep.all():
+    if not are_all:
         factors = [replace(factor, codes=np.where(keep, factor.codes, np.int32(-1))) for factor in factors]
-    return Cells(factors, weights, of_rows, count, values)
+    return Cells(factors, weights, of_rows, count, values, are_all and source.in_memory)
 
 
 def _finite_values(variables: Sequence[Node], batch: Batch, keep: Mask) -> list[Doubles]:

@@ -200,22 +200,25 @@ class Effects(Absorber):
         count, groups = len(self.index.keys), len(self.ranks)
         nested = np.array([is_nested(design, self.index, f, source, clusters, groups) for f in range(count)]).T
         ranks = self.ranks.copy()
-
-        sizes = [np.bincount(self.index.groups_of(f), minlength=groups) for f in range(count)]
+        sizes = np.array([np.bincount(self.index.groups_of(f), minlength=groups) for f in range(count)])
 
         def most_for(chosen: Sequence[int]) -> Integers:
             """The rank if the factors share nothing but the constant."""
-            return 1 + sum((sizes[f] - 1 for f in chosen), np.zeros(groups, np.int64))
+            most: Integers = sizes.take(chosen, 0).sum(0) + (1 - len(chosen))
+            return most
 
-        share_nothing = self.exact and not self.index.trends and (self.ranks == most_for(range(count))).all()
+        def share_nothing() -> bool:
+            return self.exact and not self.index.trends and bool((self.ranks == most_for(range(count))).all())
 
         def rank_of(chosen: list[int]) -> Integers:
-            if share_nothing or len(chosen) <= 1:
+            if len(chosen) <= 1 or share_nothing():
                 return most_for(chosen)
             return self._graph(design, source).of_factors(chosen).ranks[0]
 
         # As in fixest, slopes by level always count.
         of_trends = self.ranks - rank_of(list(range(count))) if self.index.trends and nested.any() else 0
+        if groups == 1 and nested.any():
+            return rank_of([f for f in range(count) if not nested[0, f]]) + of_trends
         pending = nested.any(1)
         while pending.any():
             pattern = nested[pending.argmax()]

@@ -72,8 +72,7 @@ def absorb(
     else:
         found = _one_factor(design, rows, levels)
     # Later passes may want other columns, and must see whether a file has changed.
-    attached = found.source.attached if source.in_memory else None
-    return replace(found, source=source.with_attached(attached) if attached else source)
+    return found if source.in_memory else replace(found, source=source)
 
 
 def _beside_factors(design: Design, source: Source, levels: tuple[Levels, ...] | None) -> Absorbed:
@@ -247,7 +246,7 @@ def _from_cells(
         source = source.with_attached(cells.codes_of_rows)
     if design.bases:
         design = design.with_state(with_state(design.without(outside), source).state)
-    restricted = design.without(outside)
+    restricted = design if cells.are_all_rows else design.without(outside)
     grouped = group_moments(restricted, source, list(by)) if by else None
     moments = grouped.moments if grouped else accumulate(restricted, source)
     refuse_empty(moments)

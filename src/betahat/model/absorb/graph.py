@@ -1,6 +1,6 @@
 """How the levels of the absorbed factors hang together: connected sets, rank and what is not identified."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial, reduce
 from itertools import combinations, groupby
@@ -26,6 +26,10 @@ from betahat.support.threads import threads_for
 
 #: A sum of the null vector's entries that is larger than this is not rounding. The entries are about 1.
 NOT_ZERO = 1e-6
+#: So many cells for each level of the smaller factors are mostly enough to show their rank.
+_SAMPLE_CELLS_EACH = 10
+#: With so many, few pairs of rows differ in one factor alone.
+_MANY_FACTORS = 5
 
 
 @dataclass(eq=False)
@@ -121,15 +125,25 @@ class Graph:
         order, trends = by_size(self.index.sizes), self.index.trends
         ranks, none = self._by_group(order[0]), np.zeros(self.group_count, np.int64)
         ranks += sum((self._by_group(each.factor, each.scales > 0) for each in trends if each.factor == order[0]), none)
-        is_exact = len(order) <= (1 if trends else 2)
-        if not is_exact and not trends and (deduced := self._deduced_ranks()) is not None:
-            return ranks + deduced, True
-        if not is_exact and self._reduced is not None:
-            return ranks + self._reduced.ranks, True
-        ranks += sum((self._by_group(each.factor, each.scales > 0) for each in trends if each.factor != order[0]), none)
+        most = sum((self._by_group(each.factor, each.scales > 0) for each in trends if each.factor != order[0]), none)
         for k, factor in enumerate(order[1:], 1):
-            ranks = ranks + reduce(np.minimum, [self._free_levels(larger, factor) for larger in order[:k]])
-        return ranks, is_exact
+            most = most + reduce(np.minimum, [self._free_levels(larger, factor) for larger in order[:k]])
+        if len(order) <= (1 if trends else 2):
+            return ranks + most, True
+        if not trends:
+            ways: list[Callable[[], Integers | None]] = [self._deduced_ranks, partial(self._reached_in_sample, most)]
+            for way in reversed(ways) if len(order) >= _MANY_FACTORS else ways:
+                if (found := way()) is not None:
+                    return ranks + found, True
+        return (ranks + most, False) if self._reduced is None else (ranks + self._reduced.ranks, True)
+
+    def _reached_in_sample(self, most: Integers) -> Integers | None:
+        """The most that the smaller factors can add to the rank, if a few of the runs already give that."""
+        cells = _SAMPLE_CELLS_EACH * int(self._runs.firsts[-1])
+        if 8 * cells > self._runs.starts[-1] or self._reduced is None:
+            return None
+        reduced = self._reduced_of(self._runs.sample(cells))
+        return most if reduced and np.array_equal(reduced.ranks, most) else None
 
     def _free_levels(self, larger: int, factor: int) -> Integers:
         """In each group: the factor's levels, less the connected sets that it forms with the larger one."""

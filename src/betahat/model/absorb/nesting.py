@@ -45,7 +45,7 @@ def is_nested(
         has_more_levels = [cluster] in index.columns and index.sizes[index.columns.index([cluster])] > index.sizes[
             factor
         ]
-        if not nested.all() and not has_more_levels:
+        if not has_more_levels and not nested.all():
             nested |= _is_nested_in(design, index, factor, source, cluster, groups)
     return nested
 

@@ -36,6 +36,8 @@ _MOST_ITERATIONS, _MOST_OF_ALL = 120, 10_000
 _PATIENCE = 25
 #: How many runs show what a factor's links are like; or if they are long, the runs of so many cells.
 _SAMPLE, _SAMPLE_CELLS = 4096, 2**15
+#: A small factor is factorised at once, unless a cell links its level to more others than this.
+_FEW_LINKS = 8
 
 
 @dataclass
@@ -56,9 +58,10 @@ class _Block:
         self._solve: Callable[[Floats], Floats] | None = None
         self._tried, sample = False, min(len(self._totals), _SAMPLE, int(self._starts.searchsorted(_SAMPLE_CELLS)))
         self._link(sample)
-        if sample == len(self._totals) or self._pairs < self._starts[sample]:
+        is_whole = sample == len(self._totals)
+        if self._pairs < self._starts[sample] * (_FEW_LINKS if is_whole else 1):
             self.factorise()
-        else:
+        elif not is_whole:
             # Most rows link different levels, and then the diagonal is nearly a fixed share of their weights.
             self._inverse = self._totals[:sample].sum() / self._diagonal.sum() / weights
 
@@ -240,7 +243,7 @@ class Projector:
     ) -> tuple[Floats, Floats] | None:
         """The solution and its residual. Arrays here are columns × levels, along which NumPy is quick."""
         residual = residual.T.copy()
-        solution, direction = np.zeros_like(residual), np.zeros_like(residual)
+        solution, direction = np.zeros((2, *residual.shape))
         before, gain = np.full(len(residual), np.inf), np.zeros(len(residual))
         for iteration in range(_MOST_OF_ALL if self._runs.has_trends else _MOST_ITERATIONS):
             if iteration == _PATIENCE:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 
 import numpy as np
 
@@ -55,8 +56,8 @@ class Runs:
         owners = [*range(len(factors)), *(factor for factor, _ in trends)]
         own = [part for part, factor in enumerate(owners) if factor == largest]
         smaller += [part for part in range(len(factors), len(owners)) if part not in own]
-        starts = np.append(0, np.cumsum(factors[largest].counts))
-        firsts = np.cumsum([0, *(len(factors[owners[part]].keys) for part in smaller)])
+        starts = np.concatenate([[0], factors[largest].counts]).cumsum()
+        firsts = np.array([0, *accumulate(len(factors[owners[part]].keys) for part in smaller)])
         # With one factor there is nothing to sweep, so nothing is sorted.
         cells, plain = starts[-1] if smaller else 0, len(factors) - 1
         codes = np.empty((len(smaller), cells), np.int32)
@@ -87,6 +88,18 @@ class Runs:
         """Whether rows that differ in this line alone, of it and the others, make so many joins among its levels."""
         sets = np.arange(self.firsts[-1] + kernels.REMEMBERED, dtype=np.int32)
         return not kernels.connect_within_runs(self.starts, self.codes, line, np.array(others, np.int64), sets, joins)
+
+    def sample(self, cells: int) -> "Runs":
+        """Without weights or trends: the last runs, of about so many cells, and enough to hold every level."""
+        lengths, latest = np.diff(self.starts), np.zeros(self.firsts[-1], np.int32)
+        chosen = self.starts[1:] > self.starts[-1] - cells
+        if not np.bincount(self.codes[:, -cells:].ravel(), minlength=len(latest)).all():
+            of_cells = np.arange(len(lengths), dtype=np.int32).repeat(lengths)
+            for line in self.codes:
+                latest[line] = of_cells
+            chosen[latest] = True
+        starts, codes = np.append(0, np.cumsum(lengths[chosen])), self.codes.compress(chosen.repeat(lengths), 1)
+        return replace(self, starts=starts, codes=codes).unweighted()
 
     def unweighted(self) -> "Runs":
         """Loadings are orthogonal only under the weights, so with trends those stay."""
