@@ -93,3 +93,78 @@ def test_robust_errors_of_responses_with_gaps_of_their_own(kind, tmp_path):
             np.testing.assert_allclose(errors[:width], alone.se, rtol=1e-12)
         np.testing.assert_allclose(fits.p[place][:width], alone.p, rtol=1e-10)
     assert quietly(fits.__getitem__, "y5").notes == quietly(bh.ols, "y5 ~ x + f", data, weights="w", vcov=kind).notes
+
+
+def with_gaps(rows, responses, seed=0):
+    """Some responses lack a few rows, some most of them, and some a whole stretch."""
+    rng = np.random.default_rng(seed)
+    data, Y = sample(rows, responses)
+    data["t"], data["g"], data["h"] = np.arange(rows), rng.integers(0, 25, rows), rng.integers(0, 9, rows)
+    data["n"], data["day"], data["series"] = rng.integers(1, 4, rows), np.arange(rows) // 4, np.arange(rows) % 4
+    Y[rng.random(Y.shape) < np.where(np.arange(responses) % 4 == 3, 0.6, 0.05)] = np.nan
+    Y[: rows // 4, 2], Y[data.g == 3, 1] = np.nan, np.nan
+    return data, Y
+
+
+def by_sandwich(X, y, weights, kernel):
+    """`kernel` says how far each pair of rows is correlated."""
+    influence = np.linalg.pinv(X * np.sqrt(weights)[:, None]) * np.sqrt(weights)
+    scores = influence * (y - X @ (influence @ y))
+    return influence @ y, np.sqrt(np.einsum("ij,jk,ik->i", scores, kernel, scores))
+
+
+@pytest.mark.parametrize("kind", ["HC1", "CR1", "HAC", "HAC in time"])
+@pytest.mark.parametrize("pieces", [1, 3])
+def test_responses_with_gaps_against_a_sandwich(kind, pieces):
+    data, Y = with_gaps(200, 14)
+    X = np.column_stack([np.ones(200), data.x, pd.get_dummies(data.f, drop_first=True)])
+    formula, data = with_responses(data, Y, "x + f")
+    specs = {"HC1": "HC1", "CR1": bh.Cluster("g"), "HAC": bh.HAC(3), "HAC in time": bh.HAC(3, time="t")}
+    source = data if pieces == 1 else [data[:70], data[70:150], data[150:]]
+    fits = bh.ols(formula, source, weights="w", vcov=specs[kind])
+    for place, y in enumerate(Y.T):
+        own = np.flatnonzero(~np.isnan(y))
+        n, clusters, times = len(own), data.g.to_numpy()[own], np.arange(len(own)) if kind == "HAC" else own
+        kernel = np.maximum(1 - np.abs(times[:, None] - times) / 4, 0)
+        if kind == "HC1":
+            kernel = np.eye(n) * n / (n - 4)
+        elif kind == "CR1":
+            count = len(set(clusters))
+            kernel = (clusters[:, None] == clusters) * count / (count - 1) * (n - 1) / (n - 4)
+        coef, se = by_sandwich(X[own], y[own], data.w.to_numpy()[own], kernel)
+        assert_close(fits.coef[place], coef)
+        assert_close(fits.se[place], se)
+
+
+@pytest.mark.parametrize(
+    "right, options",
+    [
+        ("x + z:f", {"weights": "w", "where": "h > 0"}),
+        ("0 + x + f", {"freq": "n", "vcov": "HC2"}),
+        ("x + stamp + outlying", {"vcov": "HC3"}),
+        ("t + t^2 + t^3 + t^4", {"vcov": "HC1"}),
+        ("x + treated", {"vcov": bh.Cluster("h")}),
+        ("x + treated", {"vcov": bh.Cluster("h", kind="CR3")}),
+        ("x + f", {"vcov": bh.Cluster("g", "h"), "freq": "n"}),
+        ("x + f", {"vcov": bh.Cluster("g", kind="CR2"), "weights": "w"}),
+        ("x", {"vcov": bh.HAC(time="day", panel="series")}),
+        ("x", {"vcov": bh.DriscollKraay(time="day")}),
+    ],
+)
+def test_a_response_with_gaps_gets_what_it_gets_alone(right, options, tmp_path):
+    data, Y = with_gaps(240, 8)
+    data["stamp"], data["treated"] = 1.7e9 + data.z, (data.h == 2) * 1.0
+    data["outlying"] = np.where(np.arange(240) == 7, 1e9, data.w)
+    data.loc[[5, 100], "x"], Y[7], Y[:200, 6] = np.nan, np.nan, np.nan
+    Y[:, 4] += 1e11
+    formula, data = with_responses(data, Y, right)
+    fits = quietly(bh.ols, formula, data, **options)
+    fits.save(tmp_path / "fits.json")
+    loaded = bh.load(tmp_path / "fits.json")
+    for place, name in enumerate(fits.keys):
+        alone, one = quietly(bh.ols, f"{name} ~ {right}", data, **options), quietly(fits.__getitem__, name)
+        for member in "coef", "se", "p":
+            for found in getattr(fits, member)[place], getattr(loaded, member)[place], getattr(one, member):
+                np.testing.assert_allclose(found, getattr(alone, member), rtol=1e-10 if member == "p" else 1e-12)
+        assert (one.notes, one.dropped, one.nobs) == (alone.notes, alone.dropped, alone.nobs)
+        assert_close(one.loglik, alone.loglik)

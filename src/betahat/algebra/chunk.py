@@ -100,7 +100,7 @@ class Chunk:
                 if (runs := runs_of(cells, count)) is not None:
                     return self._summed(None, shift, indicators, runs.ravel())
                 if (order := order_for(cells, count, len(first.columns) + indicators.count)) is not None:
-                    ordered = self._taken(order)
+                    ordered = self.taken(order)
                     moments = ordered.moments(shift=shift)
                     self.keep[order] = ordered.keep
                     return moments
@@ -112,7 +112,7 @@ class Chunk:
         sizes = tuple([len(levels.values) for levels in self.levels])
         return indicators_for(self.layout, sizes, self.weights is not None)
 
-    def _taken(self, rows: Integers) -> "Chunk":
+    def taken(self, rows: Integers) -> "Chunk":
         def taken(column: Feed) -> Feed:
             values, low, noise = column
             return values.take(rows, 0), None if low is None else low[rows], noise

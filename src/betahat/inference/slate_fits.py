@@ -4,15 +4,15 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.algebra.keyed import Keys
 from betahat.covariance.covariance import Classical, classical
 from betahat.covariance.covariances import Covariances, Wordings
+from betahat.covariance.directions import Marked
 from betahat.covariance.estimator import Estimator
 from betahat.covariance.singling import covariance_of, estimated, singled
 from betahat.design.design import Design, label
@@ -22,14 +22,14 @@ from betahat.model.fit_arrays import DWARFED, FitArrays, dwarfed
 from betahat.model.model import Model, fit_model, refined, solved
 from betahat.model.notes import announce
 from betahat.model.slate import Slate
-from betahat.model.slates import fit_slates
+from betahat.model.slates import fit_slates, for_passes
 from betahat.model.stack import Stack
 from betahat.model.staggered import Staggered
 from betahat.sources.base import Source
 from betahat.sources.columns import reader
 from betahat.sources.levels import objects
 from betahat.support.arrays import Array, Floats, Integers, Mask
-from betahat.support.errors import DataError, NothingToFitError, UnknownKeyError, quoted, suggestion
+from betahat.support.errors import DataError, NothingToFitError, UnknownKeyError, UsageError, quoted, suggestion
 from betahat.support.lazy import lazy
 from betahat.support.threads import ordered_map, together
 
@@ -37,34 +37,69 @@ _NO_VARIANCE = "a robust variance is undefined (leverage 1, one cluster, or a ne
 _NO_TEST = "one cluster fixes a coefficient alone, so it has no t, p or interval"
 
 
+class _Robust(NamedTuple):
+    """What an estimator found for a stack, and the numbers that follow from it."""
+
+    found: Covariances
+    #: groups × responses.
+    has_errors: Mask
+    #: groups × responses × coefficients, in the user's units; and groups × coefficients, or × 1.
+    errors: Floats
+    degrees: Floats
+
+    @staticmethod
+    def of(stack: Stack, found: Covariances) -> "_Robust":
+        errors = np.sqrt(found.variances(stack))
+        if stack.solution.scaling:
+            errors = stack.solution.by_response().in_user_units(errors.reshape(stack.has_errors.size, -1))
+        return _Robust(found, stack.has_errors, errors.reshape(*stack.has_errors.shape, -1), found.test_degrees(stack))
+
+
 def fit_many(design: Design, source: Source, by: Sequence[str], spec: Estimator, aliased: str) -> "SlateFits":
-    is_classical = isinstance(spec, Classical)
-    slates, apart, source = fit_slates(design, source, by, may_stagger=is_classical or spec.is_rowwise)
+    is_classical, rows = isinstance(spec, Classical), for_passes(design, source)
+    estimating = None if is_classical else partial(_estimated_apart, spec)
+    slates, apart, later = fit_slates(design, rows, by, estimating)
+    # Passes after the call may want other columns, and must see whether a file has changed.
+    source = later if rows is source else source
     covariances: list[Covariances | None] = [None] * len(slates)
-    of_apart: Sequence[Covariances] = ()
     if not is_classical:
-        tried = together(partial(_estimated_together, spec), apart, source.threads)
-        apart, of_apart = [each[0] for each in tried], [each[1] for each in tried]
-        slates = [*slates, *(slate for each in tried for slate in each[2])]
         # Short data are a single batch, so threads also share out the slates, if those are small and independent.
-        threads = source.threads if source.in_memory and not by and not design.formula.absorbed else 1
-        covariances = together(lambda slate: estimated(slate.stack, source, spec), slates, threads)
-    fits = SlateFits(design, slates, spec, covariances, Origin.of(source, aliased, design), source, apart, of_apart)
-    if not by and fits.arrays.dependent[slates[0].places[0]]:
+        threads = later.threads if later.in_memory and not by and not design.formula.absorbed else 1
+        covariances = together(lambda slate: estimated(slate.stack, later, spec), slates, threads)
+    fits = SlateFits(design, slates, spec, covariances, Origin.of(source, aliased, design), source, apart)
+    if not by and not apart and fits.arrays.dependent[slates[0].places[0]]:
         fits.one(slates[0].places[0])  # for its warning about X
     return fits
 
 
-def _estimated_together(spec: Estimator, fits: Staggered) -> tuple[Staggered, Covariances, list[Slate]]:
-    """Those whose errors are plain, with those errors; and slates for the others, whose notes must name true rows."""
-    # A copy, so that the solutions are not kept.
-    stack = replace(fits.batch).stack
-    found = spec.estimate(stack, fits.rows())
-    errors = np.sqrt(found.variances(stack))[fits.groups, 0]
-    is_plain = np.isfinite(errors).all(1) & (found.wordings.of_group[fits.groups] == 0)
-    plain = fits.only(is_plain)
-    plain.arrays.se = errors[is_plain]
-    return plain, found, list(map(fits.slate, np.flatnonzero(~is_plain).tolist()))
+def _estimated_apart(spec: Estimator, stack: Stack, source: Source, groups: Integers) -> _Robust:
+    """Only these groups count. As in a slate of its own, a refusal for one of them is an error."""
+    spec.check(stack.design, source)
+    found = spec.estimate(stack, source)
+    for number in np.unique(found.wordings.of_group[groups]).tolist():
+        if refusal := found.wordings.distinct[number].refusal:
+            raise UsageError(refusal)
+    counts = np.zeros_like(stack.has_errors)
+    counts[groups] = True
+    return _Robust.of(stack, found)._replace(has_errors=counts)
+
+
+def _of_group(found: Covariances, group: int) -> Covariances:
+    """For a group of full rank, as a stack of its own."""
+
+    def marked(parts: Marked | None) -> Marked | None:
+        vectors = parts.in_group(group, slice(None)) if parts else None
+        return None if vectors is None else Marked(vectors, np.zeros(len(vectors), np.int32))
+
+    return Covariances(
+        found.meat[[group]],
+        found.df[[group]],
+        Wordings([found.wordings.distinct[found.wordings.of_group[group]]], np.zeros(1, np.int64)),
+        np.broadcast_to(found.noise, found.meat.shape[:2])[[group]],
+        marked(found.blind),
+        marked(found.lone),
+        found.degrees and found.degrees.in_group(group, slice(None)),
+    )
 
 
 class SlateFits(ManyEstimates):
@@ -76,39 +111,36 @@ class SlateFits(ManyEstimates):
         covariances: list[Covariances | None],
         origin: Origin,
         source: Source | None,
-        apart: Sequence[Staggered] = (),
-        of_apart: Sequence[Covariances] = (),
+        apart: Sequence[Staggered[_Robust]] = (),
     ) -> None:
-        self._of_apart = of_apart
         self._whole, self._covariances, self._apart = slates, covariances, apart
+        self._first = slates[0] if slates else apart[0].first
         self.spec, self.source = spec, source
-        self.groups, self.responses = slates[0].groups, len(design.formula.responses)
+        self.groups, self.responses = self._first.groups, len(design.formula.responses)
         self.noun = "response" if not self.groups else "group" if self.responses == 1 else "fit"
         #: The groups of the first slate, in the order of their keys.
         self._order = self.groups.keys.order() if self.groups else np.zeros(1, np.int64)
         dropped = {reason: rows for slate in slates for reason, rows in slate.moments.tally.dropped.items()}
         for each in apart:
             dropped |= each.dropped
-        super().__init__(design, slates[0].coding.names, self._recorded(), dropped, origin)
+        super().__init__(design, self._first.coding.names, self._recorded(), dropped, origin)
 
     @lazy
     def slates(self) -> list[Slate]:
-        return [*self._whole, *(each.slate(k) for each in self._apart for k in range(len(each.places)))]
+        return [*self._whole, *(each.slate(group) for each in self._apart for group in each.groups.tolist())]
 
     @lazy
     def covariances(self) -> list[Covariances | None]:
-        if not self._of_apart:
-            return self._covariances + [None] * sum(len(each.places) for each in self._apart)
         own = (
-            Covariances(found.meat[[group]], found.df[[group]], Wordings(found.wordings.distinct[:1], np.zeros(1, int)))
-            for each, found in zip(self._apart, self._of_apart, strict=True)
+            each.errors and _of_group(each.errors.found, group)
+            for each in self._apart
             for group in each.groups.tolist()
         )
         return [*self._covariances, *own]
 
     def with_data(self, data: Any, y: Any, arrays: dict[str, Any]) -> "SlateFits":
         other = copy(self)
-        other.source = rows_like(self.design, self._whole[0].stack, self.origin, data, y, arrays)
+        other.source = rows_like(self.design, self._first.stack, self.origin, data, y, arrays)
         return other
 
     def positions(self, slate: Slate) -> Integers:
@@ -119,7 +151,7 @@ class SlateFits(ManyEstimates):
         return np.asarray(ranks[:, None] * self.responses + np.array(slate.places))
 
     def _recorded(self) -> FitArrays:
-        count, first = len(self._order) * self.responses, self._whole[0]
+        count, first = len(self._order) * self.responses, self._first
         arrays, threads = FitArrays.empty(count, first.coding.width), self.source.threads if self.source else None
         positions, unfitted, lost = list(map(self.positions, self._whole)), np.ones(count, bool), np.zeros(count, bool)
         arrays.identified = None if self.groups else np.zeros(arrays.coef.shape, bool)
@@ -139,15 +171,21 @@ class SlateFits(ManyEstimates):
         for _ in ordered_map(record, range(len(self._whole)), 1 if self.groups else threads):
             pass
         for each in self._apart:
-            arrays.place(np.array(each.places, np.int64), each.arrays)
+            arrays.place(each.places, each.arrays)
             unfitted[each.places] = False
         for reason, marked in ("no usable rows", unfitted), (DWARFED, lost):
             if marked.any():
                 arrays.withhold(reason, marked)
         arrays.remarks = tuple({note: count for slate in self._whole for note in slate.absorber.notes()}.items())
         if not isinstance(self.spec, Classical):
-            _add_robust_errors(arrays, self._whole, self._covariances, positions, threads)
+            _add_robust_errors(arrays, self._robust(positions, threads))
         return arrays
+
+    def _robust(self, positions: list[Integers], threads: int | None) -> list[tuple[_Robust, Integers]]:
+        of_slates = zip(self._whole, self._covariances, positions, strict=True)
+        jobs = [(slate.stack, found, fits) for slate, found, fits in of_slates if found is not None]
+        robust = together(lambda job: (_Robust.of(*job[:2]), job[2]), jobs, threads)
+        return [*robust, *((each.errors, each.every_place[:, None]) for each in self._apart if each.errors)]
 
     @property
     def response_names(self) -> list[str]:
@@ -239,28 +277,18 @@ def _alone(stacked: Model, rows: Source | None) -> Model:
     return refined(model, rows) if rows else model
 
 
-def _add_robust_errors(
-    arrays: FitArrays,
-    slates: list[Slate],
-    covariances: list[Covariances | None],
-    positions: list[Integers],
-    threads: int | None,
-) -> None:
-    by_coefficient = any(found and (found.degrees or found.lone) for found in covariances)
+def _add_robust_errors(arrays: FitArrays, robust: Sequence[tuple[_Robust, Integers]]) -> None:
+    """With each stack's groups × responses, as rows of the arrays."""
+    by_coefficient = any(each.found.degrees or each.found.lone for each, _ in robust)
     df = np.repeat((arrays.nobs - arrays.rank)[:, None] * 1.0, arrays.se.shape[1] if by_coefficient else 1, 1)
     se, notes = arrays.se.copy(), Counter[str]()
     refused: dict[str, Mask] = {}
-    robust = [
-        (slate.stack, found, fits)
-        for slate, found, fits in zip(slates, covariances, positions, strict=True)
-        if found is not None
-    ]
-    all_errors = together(lambda each: _robust_errors(*each[:2]), robust, threads)
-    for (stack, found, fits), errors in zip(robust, all_errors, strict=True):
+    for (found, has_errors, errors, degrees), fits in robust:
         wordings, of_group = found.wordings
         # An exact fit keeps the classical errors of 0.
-        groups, places = np.nonzero(stack.has_errors)[0], fits[stack.has_errors]
-        se[places], df[places] = errors, found.test_degrees(stack)[groups]
+        groups, places = np.nonzero(has_errors)[0], fits[has_errors]
+        se[places] = errors.reshape(len(places), -1) if has_errors.all() else errors[has_errors]
+        df[places] = degrees[groups]
         for wording, count in zip(wordings, np.bincount(of_group[groups], minlength=len(wordings)), strict=True):
             notes.update(dict.fromkeys(wording.notes if count else (), int(count)))
         for k in (k for k, wording in enumerate(wordings) if wording.refusal):
@@ -276,14 +304,6 @@ def _add_robust_errors(
 def _in_any_column(marked: Mask) -> Mask:
     """NumPy is slow along short rows, and most often none is marked."""
     return np.asarray(marked.any(1)) if marked.any() else np.zeros(len(marked), bool)
-
-
-def _robust_errors(stack: Stack, found: Covariances) -> Floats:
-    """For the fits that have errors, in the user's units."""
-    errors = np.sqrt(found.variances(stack)).reshape(stack.has_errors.size, -1)
-    if stack.solution.scaling:
-        errors = stack.solution.by_response().in_user_units(errors)
-    return errors if stack.has_errors.all() else errors[stack.has_errors.ravel()]
 
 
 def _sought(key: Any, column: Array) -> Array:

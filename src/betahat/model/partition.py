@@ -32,7 +32,9 @@ class Partition:
     """The classes that some columns form among the used rows of a batch. Other rows are put in class 0."""
 
     def __init__(self, rows: Rows[Stack], names: Sequence[str]) -> None:
-        self.codes, self.keys = Keys.of([taken(column, rows.used_rows) for column in key_columns(rows, names)])
+        self.codes, self.keys = rows.known_classes(names) or Keys.of(
+            [taken(column, rows.used_rows) for column in key_columns(rows, names)]
+        )
         self.size = len(self.keys)
         if len(self.codes) < rows.batch.length:
             codes, self.codes = self.codes, np.zeros(rows.batch.length, np.int32)

@@ -15,6 +15,7 @@ from betahat.model.time_codes import decoded, recognised
 from betahat.sources.array_options import array_option
 from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Field, Numbers, Source, as_times
 from betahat.sources.levels import as_levels, concatenated, in_one_type
+from betahat.sources.repeated import RepeatedSource
 from betahat.sources.selection import FilteredSource, collect
 from betahat.support.arrays import Array, Codes, Integers
 from betahat.support.classes import record
@@ -177,7 +178,7 @@ def time_field(source: Source, name: str) -> Field:
 
 def periods_in(source: Source, name: str, series: Sequence[str] = ()) -> Periods:
     """From every row, even those that a fit leaves out or that are in other groups."""
-    if isinstance(source, FilteredSource):
+    if isinstance(source, FilteredSource | RepeatedSource):
         source = source.base
     field = time_field(source, name)
     times = source.reduce([name], partial(_times_in, name), Times.__add__, BATCH_ROWS).distinct

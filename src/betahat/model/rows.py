@@ -1,12 +1,11 @@
 """Later passes: how solved fits see each batch, and the check that the data are still the same."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
 
-from betahat.algebra.keyed import summed
+from betahat.algebra.keyed import Keys, summed
 from betahat.algebra.narrow import cross
 from betahat.kernels.double import Doubles
 from betahat.kernels.eliminate import MARGIN
@@ -74,6 +73,10 @@ class Rows(Generic[Seen_co]):
         if self.groups is None:
             return cross(left, right)[None]
         return products_by_cell(left, right, self.groups, self.model.group_count)
+
+    def known_classes(self, names: Sequence[str]) -> tuple[Codes, Keys] | None:
+        """What a `Partition` by these columns would find, if that needs no search."""
+        return None
 
     def combine(self, combinations: Doubles) -> Floats:
         """Rows over the model's columns and the responses, in working units, applied to the batch; NaN if dropped.
@@ -281,7 +284,7 @@ def scan_rows(
     """The task's result for each batch of the fitted data, in row order. `extra` names further columns to read."""
     total = None
     for result, checksum in source.scan(
-        names_to_read(model, extra), _checked(partial(rows_of, model), task), rows_per_batch(model)
+        names_to_read(model, extra), _checked(model, rows_of, task), rows_per_batch(model)
     ):
         total = checksum if total is None else total + checksum
         if total.rows > model.moments.tally.rows:
@@ -310,7 +313,7 @@ def reduce_rows(
         return merge(a[0], b[0]), a[1] + b[1]
 
     rows = rows_per_batch(model, whitens=whitens)
-    result, checksum = source.reduce(names_to_read(model, extra), _checked(partial(rows_of, model), task), both, rows)
+    result, checksum = source.reduce(names_to_read(model, extra), _checked(model, rows_of, task), both, rows)
     verify(model, checksum)
     return result
 
@@ -325,12 +328,12 @@ def names_to_read(model: Stack, extra: Sequence[str]) -> list[str]:
 
 
 def _checked(
-    rows_of: Callable[[Batch], Rows[Solved]], task: Callable[[Rows[Solved]], Result]
+    model: Solved, rows_of: Callable[[Solved, Batch], Rows[Solved]], task: Callable[[Rows[Solved]], Result]
 ) -> Callable[[Batch], tuple[Result, Checksum]]:
     def run(batch: Batch) -> tuple[Result, Checksum]:
         if batch.start:
             reuse_freed_memory()
-        rows = rows_of(batch)
+        rows = (model.own_rows or rows_of)(model, batch)
         return task(rows), rows.checksum()
 
     return run

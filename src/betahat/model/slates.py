@@ -7,7 +7,7 @@ cost is linear in their number.
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache, reduce
-from itertools import pairwise
+from itertools import chain, pairwise
 from operator import or_
 from typing import Any
 
@@ -15,15 +15,16 @@ import numpy as np
 
 from betahat.algebra.moments import Levels, Moments
 from betahat.design.design import Design
-from betahat.design.screening import batch_moments
+from betahat.design.screening import NOT_CHOSEN, batch_moments
 from betahat.design.state import with_state
 from betahat.formula.functions import columns_in
 from betahat.model.group_moments import group_moments, with_local_shifts
 from betahat.model.slate import Slate
-from betahat.model.staggered import Staggered, staggered
+from betahat.model.staggered import Errors, Estimating, Staggered, staggered
 from betahat.model.summing import merged, refuse_empty, refuse_ids
 from betahat.model.unchanged import changed_data
 from betahat.sources.base import Batch, Source
+from betahat.sources.selection import HeldBatches
 from betahat.support.errors import NothingToFitError
 from betahat.support.memory import reuse_freed_memory
 from betahat.support.threads import ordered_map, together
@@ -34,26 +35,25 @@ _WIDE, _NARROW = 256, 12
 _WIDEST, _VALUES = 2048, 2**19
 #: Past this many columns of X, a slate is square, for the solvers of wide fits.
 _MOST_FOLDED_TERMS = 128
-#: Fewer responses than this do not repay a slate of their own.
-_FEW = 12
+#: Fewer responses than this do not repay a slate of their own, unless they have so many values and are not very few.
+_FEW, _FEW_VALUES, _FEWEST = 12, 2**16, 3
+#: The most values that are read into memory for responses with gaps.
+_HELD = 2**24
 #: The rows that are looked at for missing responses.
-_GLANCE = 32
+_GLANCE = 64
 
 
 def fit_slates(
-    design: Design, source: Source, by: Sequence[str], *, may_stagger: bool
-) -> tuple[list[Slate], list[Staggered], Source]:
+    design: Design, source: Source, by: Sequence[str], estimating: Estimating[Errors] | None
+) -> tuple[list[Slate], list[Staggered[Errors]], Source]:
     """A response that has no usable rows is in none. Also the rows, as later passes should read them.
 
-    `may_stagger` says whether the errors can be had for responses that are `Staggered`.
+    `estimating` finds the errors of responses that are `Staggered`, unless they are classical.
     """
-    apart: list[Staggered] = []
+    apart: list[Staggered[Errors]] = []
     everything = (range(len(design.formula.responses)),)
-    if len(everything[0]) > 1:
-        source.keep_for_replay()
-        reuse_freed_memory()
     if not by and not design.formula.absorbed:
-        slates, apart = _of_plain_responses(design, source, may_stagger)
+        slates, apart = _of_plain_responses(design, source, estimating)
     else:
         sets = everything if len(everything[0]) == 1 else _with_the_same_rows(design, source)
         parts = _divided(design, sets, max(_NARROW, min(len(design.products), _WIDE)))
@@ -63,12 +63,14 @@ def fit_slates(
                 slate.refine(source)
             return slates, apart, source
         slates = [_of_groups(places, part, source, by) for places, part in parts]
-    fullest = max(slates, key=lambda slate: slate.moments.tally.used)
+    fullest = max([*slates, *(each.first for each in apart[:1])], key=lambda slate: slate.moments.tally.used)
     refuse_empty(fullest.moments)
     slates = [replace(each, moments=each.moments.with_levels_in_order()) for each in slates if each.moments.tally.used]
     if not by:
         refuse_ids(design, fullest.moments.with_levels_in_order())
-    levels = _shared_levels([*slates, *(each.batch for each in apart)])
+    if not slates:
+        return slates, apart, source
+    levels = _shared_levels([*slates, *(each.batch for each in apart[:1])])
     slates = [
         replace(each, moments=each.moments.on_levels(levels), lacks_levels=_lacks(each, levels)) for each in slates
     ]
@@ -147,37 +149,58 @@ def _of_absorbed(
     return [fitted(each.places, each.design, levels) if _lacks(each, levels) else each for each in slates], source
 
 
-def _of_plain_responses(design: Design, source: Source, may_stagger: bool) -> tuple[list[Slate], list[Staggered]]:
+def for_passes(design: Design, source: Source) -> Source:
+    """The rows for one call's passes: in memory, if there are many responses and they fit."""
+    count = len(design.formula.responses)
+    if count > 1:
+        source.keep_for_replay()
+        reuse_freed_memory()
+    return (source.hold(design.names) if count >= _FEW else None) or source
+
+
+def _of_plain_responses(
+    design: Design, source: Source, estimating: Estimating[Errors] | None
+) -> tuple[list[Slate], list[Staggered[Errors]]]:
     """Most responses have the same rows, so that is tried first."""
     rows_read = None
     if not _begins_with_gaps(design, source):
         slates = _accumulate(design, source, (range(len(design.formula.responses)),))
         dropped = {reason for slate in slates for reason in slate.moments.tally.dropped}
         responses = set(columns_in(*design.formula.responses)) if dropped else set()
-        if dropped <= {f"missing {name}" for name in design.predictors if name not in responses}:
+        if dropped <= {*NOT_CHOSEN, *(f"missing {name}" for name in design.predictors if name not in responses)}:
             return slates, []
         rows_read = slates[0].moments.tally.rows
+        source = _held(design, source, rows_read)
     sets = _with_the_same_rows(design, source)
     if len(sets) == 1 and rows_read is not None:
         return slates, []
-    apart: list[Staggered] = []
-    rare = [place for places in sets[1:] if len(places) < _FEW for place in places]
-    if may_stagger and len(rare) >= _FEW:
-        apart = staggered(design, source, rare, rows_read or source.length or 0)
-        done = {place for each in apart for place in each.places}
+    apart: list[Staggered[Errors]] = []
+    too_few = min(max(_FEW_VALUES // (source.length or 1), _FEWEST), _FEW)
+    if len(rare := [places for places in sets if len(places) < too_few]) >= _FEWEST:
+        apart = staggered(design, source, sorted(chain(*rare)), estimating)
+        done = {place for each in apart for place in each.places.tolist()}
         sets = tuple(left for places in sets if (left := tuple(place for place in places if place not in done)))
-    slates = _accumulate(design, source, sets)
-    if rows_read not in (None, slates[0].moments.tally.rows):
+    slates = _accumulate(design, source, sets) if sets else []
+    if rows_read not in (None, slates[0].moments.tally.rows if slates else source.length):
         raise changed_data()
     return slates, apart
 
 
+def _held(design: Design, source: Source, rows: int) -> Source:
+    """In memory, if they are there already or are few."""
+    if held := source.held(design.names):
+        return held
+    return HeldBatches(source, design.names) if source.is_local and rows * len(design.names) <= _HELD else source
+
+
 def _begins_with_gaps(design: Design, source: Source) -> bool:
-    """A glance at an array of responses, which may spare a pass."""
-    if not source.in_memory or design.roles.missing == "raise":
+    """A glance at responses in memory, which may spare a pass."""
+    if not (source.in_memory and source.length) or design.roles.missing == "raise":
         return False
-    matrix = next(source.batches(design.names, _GLANCE)).matrix(design.plain_responses) if source.length else None
-    return matrix is not None and bool(np.isnan(matrix).any())
+    first = next(source.batches(design.names, _GLANCE))
+    if (matrix := first.matrix(design.plain_responses)) is not None:
+        return bool(np.isnan(matrix).any())
+    return any(first[name].absent().any() for name in design.plain_responses[:_FEW])
 
 
 def _accumulate(design: Design, source: Source, sets: tuple[Sequence[int], ...]) -> list[Slate]:
@@ -207,6 +230,8 @@ def _with_the_same_rows(design: Design, source: Source) -> tuple[Sequence[int], 
     def task(batch: Batch) -> list[int]:
         if (matrix := batch.matrix(design.plain_responses)) is not None:
             return numbered(map(bytes, np.ascontiguousarray(np.packbits(np.isnan(matrix), 0).T)))
+        if design.plain_responses:
+            return numbered(np.packbits(batch[name].absent()).tobytes() for name in design.plain_responses)
         columns = map(columns_in, design.formula.responses)
         return numbered(np.packbits(np.any([batch[name].absent() for name in names], 0)).tobytes() for names in columns)
 

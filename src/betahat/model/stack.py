@@ -1,7 +1,8 @@
 """Solved fits of one design: one for each response in each group. Later passes and covariances see only this."""
 
+from collections.abc import Callable
 from dataclasses import field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from betahat.design.coding import Coding
 from betahat.design.design import Design
 from betahat.kernels.double import Doubles
 from betahat.model.absorber import NOTHING, Absorber
+from betahat.sources.base import Batch
 from betahat.support.arrays import Floats, Integers, Mask
 from betahat.support.classes import record
 from betahat.support.lazy import lazy
@@ -34,6 +36,8 @@ class Stack:
     groups: "Groups | None" = field(default=None, kw_only=True)
     #: Further coordinates, for the covariance of a prediction.
     widening: "Widening | None" = field(default=None, kw_only=True)
+    #: Makes the `Rows` of every pass, where the source alone does not hold them.
+    own_rows: Callable[[Any, Batch], Any] | None = field(default=None, kw_only=True)
 
     @property
     def group_count(self) -> int:

@@ -1,123 +1,174 @@
-"""Responses that each lack rows of their own. They are fitted as groups are: each is a group, with a copy of X."""
+"""Responses that each lack rows of their own. They are fitted as groups are: each is a group, with its rows of X."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import compress
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from betahat.algebra.chunk import Chunk, Feed
+from betahat.algebra.chunk import Chunk
 from betahat.algebra.keyed import Keys
 from betahat.design.design import Design
-from betahat.design.screening import row_counts, rows_by_reason
-from betahat.design.values import NO_SHARE, input_error
+from betahat.design.screening import NOT_CHOSEN, row_counts, rows_by_reason
+from betahat.model.absorber import NOTHING
 from betahat.model.fit_arrays import FitArrays, dwarfed
-from betahat.model.group_moments import Groups, along_groups, with_groups
+from betahat.model.gap_moments import Filled, gap_moments
+from betahat.model.gap_rows import GapRows, SharedRows
+from betahat.model.group_moments import Groups, along_groups
+from betahat.model.model import Model, solved_within
 from betahat.model.slate import Slate
-from betahat.model.summing import total_squares
+from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Numbers, Source
-from betahat.sources.selection import HeldSource, collect, taken
-from betahat.support.arrays import Array, Integers, Mask
+from betahat.sources.repeated import RepeatedSource
+from betahat.sources.selection import collect, subset
+from betahat.support.arrays import Array, Integers
+from betahat.support.classes import record
+from betahat.support.lazy import lazy
 from betahat.support.threads import ordered_map
 
-#: With more numbers than this in X, a fit of its own costs a response little more than its rows do.
-_SMALL = 2**17
-#: The numbers in the copies of X, and in the moments, that are made at once.
-_COPIED = 2**19
-#: The most responses' values that are read into memory for this.
-_HELD = 2**24
-#: A response whose squares are this many times its variation needs a shift of its own.
-_FAR = 1e8
-#: The column that numbers the copies. No formula can name it.
+#: Up to this many numbers in X, it may have any number of levels. Beyond, a fit of its own suits a wide model better.
+_SMALL, _NARROW = 2**17, 64
+#: The most numbers in X's coordinates, which are held in memory.
+_HELD = 2**23
+#: The numbers in the coordinates, and in the moments, of the responses that are fitted at once.
+_COORDINATES, _MOMENTS = 2**20, 2**17
+#: The column that numbers the responses. No formula can name it.
 _COPY = "\0copy"
 _WHOLE_FLOATS = 2.0**53
 
+Errors = TypeVar("Errors")
+#: Finds the robust errors of a stack, from its rows, for the groups that count.
+Estimating = Callable[[Stack, Source, Integers], Errors]
 
-@dataclass(eq=False)
-class Staggered:
-    """Fits of full rank that need no second pass."""
+
+@record(eq=False)
+class Staggered(Generic[Errors]):
+    """Some responses, of which only those count whose fits are of full rank and need no second pass."""
 
     design: Design
-    #: The positions of its responses among all of them, and their groups in `batch`.
-    places: list[int]
-    groups: Integers
-    batch: Slate
-    arrays: FitArrays
-    #: How many rows each group's response lacks.
+    #: For each group of `batch`: the position of its response among all of them, and how many rows that lacks.
+    every_place: Integers
     gaps: Integers
-    #: Makes the rows of `batch`, for a later pass.
-    rows: Callable[[], Source]
+    #: The groups that count, and their numbers.
+    groups: Integers
+    arrays: FitArrays
+    batch: Slate
+    #: For every group.
+    errors: Errors | None
 
-    def only(self, kept: Mask) -> "Staggered":
-        places = list(compress(self.places, kept))
-        return replace(self, places=places, groups=self.groups[kept], arrays=_of_some(self.arrays, kept))
+    @property
+    def places(self) -> Integers:
+        return self.every_place[self.groups]
 
     @property
     def dropped(self) -> dict[str, int]:
-        names, gaps = self.design.plain_responses, self.gaps[self.groups].tolist()
-        return {f"missing {names[place]}": rows for place, rows in zip(self.places, gaps, strict=True) if rows}
-
-    def slate(self, k: int) -> Slate:
+        """A reason that the responses share is counted as for the last of them, as it is among slates."""
         assert self.batch.groups is not None
-        place, group = self.places[k], int(self.groups[k])
-        design, tally = (
-            self.design.with_responses(self.design.formula.responses[place : place + 1]),
-            self.batch.groups.tally(group),
-        )
+        names, gaps = self.design.plain_responses, self.gaps[self.groups].tolist()
+        own = {f"missing {names[place]}": rows for place, rows in zip(self.places.tolist(), gaps, strict=True) if rows}
+        return own | self.batch.groups.tally(int(self.groups[-1])).dropped
+
+    @lazy
+    def first(self) -> Slate:
+        return self.slate(int(self.groups[0]))
+
+    def slate(self, group: int) -> Slate:
+        assert self.batch.groups is not None
+        place, tally = int(self.every_place[group]), self.batch.groups.tally(group)
+        design = self.design.with_responses(self.design.formula.responses[place : place + 1])
         if self.gaps[group]:
-            tally.dropped = {f"missing {design.plain_responses[0]}": int(self.gaps[group]), **tally.dropped}
+            by_where = {reason: rows for reason, rows in tally.dropped.items() if reason in NOT_CHOSEN}
+            tally.dropped = {**by_where, f"missing {design.plain_responses[0]}": int(self.gaps[group]), **tally.dropped}
         moments = along_groups(self.batch.moments, lambda half: half[group])
         return Slate((place,), design, replace(moments, layout=design.layout, tally=tally))
 
 
-def staggered(design: Design, source: Source, places: Sequence[int], rows: int) -> list[Staggered]:
+def staggered(
+    design: Design, source: Source, places: Sequence[int], estimating: Estimating[Errors] | None
+) -> list[Staggered[Errors]]:
     """Those of these responses whose fits turn out to be ordinary; none, if the model is not of a plain kind."""
-    responses, side = design.plain_responses, len(design.products) + 2
-    small = 0 < rows * side <= _SMALL and (source.in_memory or rows * len(responses) <= _HELD)
-    if not (responses and small) or design.where or design.bases or not set(responses).isdisjoint(design.predictors):
+    responses, others = design.plain_responses, {*design.predictors, *design.roles.columns}
+    if not (responses and source.in_memory and source.length) or design.bases or not others.isdisjoint(responses):
         return []
-    batch, one = collect(source, design.names), design.with_responses(design.formula.responses[:1])
-    if (values := _values(batch, responses)) is None:
+    if source.length * (len(design.products) + 1) > _HELD or (shared := _Predictors.of(design, source)) is None:
         return []
-    # X alone decides which rows these drop.
-    zeros = Numbers(np.zeros(batch.length))
-    blank = Batch(0, batch.length, lambda name: zeros if name == responses[0] else batch[name], batch.place)
-    chunk = one.chunk(blank)
-    one.refuse_too_wide(chunk.levels)
-    chunk.recode(chunk.moments(lead=1).with_levels_in_order().levels)
-    reasons = {
-        reason: np.isin(np.arange(rows), some) for reason, some in rows_by_reason(one, blank, chunk.keep).items()
-    }
-    frequencies, logs = row_counts(one, blank, chunk.keep)
-    # What each row adds to the rows used, the observations and the logs of the weights.
-    tallies = np.zeros((3, rows))
-    for tally, values_kept in zip(tallies, (1, 1 if frequencies is None else frequencies, logs), strict=True):
-        tally[chunk.keep] = 0 if values_kept is None else values_kept
+    width = shared.rows.model.coding.width
+    step = max(min(_COORDINATES // (source.length * width), _MOMENTS // (width * width)), 1)
+    parts = np.array_split(np.array(places), -(-len(places) // step))
+    return [each for each in ordered_map(partial(shared.fitted, estimating), parts, source.threads) if each]
 
-    def fitted(some: Sequence[int]) -> Staggered:
-        own = values.T[list(some)]
-        present = ~np.isnan(own)
-        counts = np.column_stack([np.full(len(some), rows), np.einsum("ij,kj->ik", present * 1.0, tallies)])
-        dropped: Any = {reason: (present & marked).sum(1) for reason, marked in reasons.items()}
-        moments = replace(_repeated(chunk, own, present).moments(), levels=chunk.levels)
-        slate = Slate((0,), one, moments, groups=Groups((_COPY,), Keys((np.arange(len(some)),)), counts, dropped))
+
+class _Predictors:
+    """What the responses share: X, and the rows that it keeps."""
+
+    @staticmethod
+    def of(design: Design, source: Source) -> "_Predictors | None":
+        """None unless X is of full rank, needs no rescaling, and is small enough."""
+        one, batch = design.with_responses(design.formula.responses[:1]), collect(source, design.names)
+        zeros, response = Numbers(np.zeros(batch.length)), one.plain_responses[0]
+        blank = Batch(0, batch.length, lambda name: zeros if name == response else batch[name], batch.place)
+        chunk = one.chunk(blank)
+        one.refuse_too_wide(chunk.levels)
+        columns = one.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
+        is_small = batch.length * (len(one.products) + 2) <= _SMALL
+        if batch.length * columns > _HELD or not (is_small or columns <= _NARROW):
+            return None
+        moments = chunk.moments()
+        if moments.scaling or not moments.tally.used:
+            return None
+        model = solved_within(one, moments.with_levels_in_order(), NOTHING)
+        if not (model.coding.width and model.solution.full_rank):
+            return None
+        chunk.recode(model.moments.levels)
+        return _Predictors(design, source, model, blank, chunk)
+
+    def __init__(self, design: Design, source: Source, model: Model, batch: Batch, chunk: Chunk) -> None:
+        self._design, self._source, self._batch = design, source, batch
+        self._kept, self._dropped = np.flatnonzero(chunk.keep), rows_by_reason(model.design, batch, chunk.keep)
+        self._frequencies, self._logs = row_counts(model.design, batch, chunk.keep)
+        if self._dropped:
+            batch, chunk = subset(batch, self._kept), chunk.taken(self._kept)
+        self.rows = SharedRows(model, batch, chunk)
+
+    def fitted(self, estimating: Estimating[Errors] | None, places: Integers) -> Staggered[Errors] | None:
+        design, source = self._design, self._source
+        # A batch of its own, so that the converted columns are not kept.
+        if (values := _values(collect(source, design.names), design.plain_responses, places)) is None:
+            return None
+        is_infinite = np.isinf(values).any(1)
+        absent = {reason: np.isnan(values[:, rows]).sum(1) for reason, rows in self._dropped.items()}
+        filled = Filled.of(self.rows.chunk, values.take(self._kept, 1) if self._dropped else values)
+        if (moments := gap_moments(filled)) is None:
+            return None
+        groups, gaps = self._counted(filled, absent)
+        slate = Slate((0,), self.rows.model.design, moments, groups=groups)
         arrays, doubtful, near = slate.first_pass(1)
-        ordinary = ~(doubtful | near | arrays.dependent | dwarfed(moments.tables[0, 0].hi) | np.isinf(own).any(1))
-        # The responses share a shift, which may not suit all of them.
-        ordinary &= moments.tables[0, 0].hi[:, -1, -1] < _FAR * total_squares(moments, True).hi
-        groups = np.flatnonzero(ordinary & (arrays.sigma > 0) & (not moments.scaling))
-        gaps, copies = rows - present.sum(1), partial(_repeated_rows, one, batch, values, some)
-        return Staggered(design, np.array(some)[groups].tolist(), groups, slate, _of_some(arrays, groups), gaps, copies)
+        is_odd = doubtful | near | arrays.dependent | dwarfed(moments.tables[0, 0].hi) | is_infinite
+        if not len(ordinary := np.flatnonzero(~is_odd & (arrays.sigma > 0))):
+            return None
+        errors = None
+        if estimating:
+            # A copy, so that the solutions are not kept.
+            stack = replace(replace(slate).stack, own_rows=partial(GapRows, self.rows, filled))
+            errors = estimating(stack, RepeatedSource(source, self._batch, self._kept, len(places)), ordinary)
+        return Staggered(design, places, gaps, ordinary, _of_some(arrays, ordinary), slate, errors)
 
-    width = one.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
-    step = max(_COPIED // max(rows * side, width * width), 1)
-    # One is left to a slate of its own, so that there is a slate with rows if there is any.
-    fullest = places[int(np.isnan(values).sum(0)[list(places)].argmin())]
-    places = [place for place in places if place != fullest]
-    parts = (places[start : start + step] for start in range(0, len(places), step))
-    return [each for each in ordered_map(fitted, parts, source.threads) if each.places] if chunk.keep.any() else []
+    def _counted(self, filled: Filled, absent: dict[str, Integers]) -> tuple[Groups, Integers]:
+        """Also each response's gaps, which come before any other reason but where=.
+
+        `absent` says how many of the rows that were dropped for each reason it lacks.
+        """
+        count, gaps = len(filled.values), filled.over_gaps()
+        used = len(self._kept) - gaps
+        nobs = used if self._frequencies is None else self._frequencies.sum() - filled.over_gaps(self._frequencies)
+        logs = np.zeros(count) if self._logs is None else self._logs.sum() - filled.over_gaps(self._logs)
+        dropped: dict[str, Any] = {reason: np.full(count, len(rows)) for reason, rows in self._dropped.items()}
+        for reason in dropped.keys() - NOT_CHOSEN:
+            dropped[reason] -= absent[reason]
+            gaps += absent[reason]
+        counts = np.column_stack([np.full(count, self._batch.length), used, nobs, logs])
+        return Groups((_COPY,), Keys((np.arange(count),)), counts, dropped), gaps
 
 
 def _of_some(arrays: FitArrays, fits: Array) -> FitArrays:
@@ -126,45 +177,18 @@ def _of_some(arrays: FitArrays, fits: Array) -> FitArrays:
     return some
 
 
-def _repeated_rows(one: Design, batch: Batch, values: Array, places: Sequence[int]) -> Source:
-    """The rows that `_repeated` stands for."""
-    copies, rows = np.divmod(np.arange(len(places) * batch.length), batch.length)
-    columns = {name: taken(batch[name], rows) for name in one.names}
-    columns |= {one.plain_responses[0]: Numbers(values.T[list(places)].ravel()), _COPY: Numbers(copies)}
-    source = HeldSource(columns, len(rows))
-    source.threads = 1
-    return source
-
-
-def _values(batch: Batch, responses: tuple[str, ...]) -> Array | None:
-    """rows × responses, if floats of one type hold them exactly."""
+def _values(batch: Batch, responses: tuple[str, ...], places: Integers) -> Array | None:
+    """A copy of these responses, as responses × rows, if floats of one type hold them exactly."""
     if (matrix := batch.matrix(responses)) is not None:
-        return matrix if matrix.dtype in (np.float32, np.float64) else None
-    columns: list[Any] = [batch[name] for name in responses]
-    single = {column.values.dtype == np.float32 for column in columns}
-    if len(single) > 1 or any(column.low is not None or column.values.dtype == np.float16 for column in columns):
+        return np.ascontiguousarray(matrix.T[places]) if matrix.dtype in (np.float32, np.float64) else None
+    columns: list[Any] = [batch[responses[place]] for place in places.tolist()]
+    dtypes = {column.values.dtype for column in columns}
+    dtype = np.dtype(np.float32 if np.dtype(np.float32) in dtypes else np.float64)
+    if any(column.low is not None for column in columns) or (dtype == np.float32 and len(dtypes) > 1):
         return None
-    matrix = np.array(
-        [np.where(column.absent(), np.nan, column.values) for column in columns],
-        np.float32 if True in single else np.float64,
-    ).T
-    return None if (np.abs(matrix) >= _WHOLE_FLOATS).any() else matrix
-
-
-def _repeated(chunk: Chunk, responses: Array, present: Mask) -> Chunk:
-    """The chunk once for each of these responses (responses × rows), which is also its group."""
-    count, rows = responses.shape
-
-    def copies(column: Feed) -> Feed:
-        values, low, noise = column
-        return np.tile(values, count), None if low is None else np.tile(low, count), noise
-
-    response = responses.ravel(), None, (-input_error(responses.dtype), 0.0, NO_SHARE)
-    repeated = replace(
-        chunk,
-        columns=[*map(copies, chunk.single_columns()[:-1]), response],
-        keep=(present & chunk.keep).ravel(),
-        weights=chunk.weights and copies(chunk.weights),
-        codes=[np.tile(codes, count) for codes in chunk.codes],
-    )
-    return with_groups(repeated, np.repeat(np.arange(count, dtype=np.int32), rows), count)
+    matrix = np.array([column.values for column in columns], dtype)
+    for line, column in zip(matrix, columns, strict=True):
+        if column.missing is not None:
+            line[column.missing] = np.nan
+    is_exact = dtypes == {dtype} or not (np.dtype(np.float16) in dtypes or (np.abs(matrix) >= _WHOLE_FLOATS).any())
+    return matrix if is_exact else None
