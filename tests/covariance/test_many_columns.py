@@ -144,7 +144,7 @@ def clustered(X, y, w, ways):
 
     total = sum(map(squares, ways)) - (squares(ways[0] * 1000 + ways[1]) if len(ways) == 2 else 0)
     count = min(len(set(each)) for each in ways)
-    return np.sqrt(total * count / (count - 1) * (len(Q) - 1) / (len(Q) - len(R)))
+    return np.sqrt(np.where(total > 0, total, np.nan) * count / (count - 1) * (len(Q) - 1) / (len(Q) - len(R)))
 
 
 @pytest.mark.parametrize("terms", ["x + z + C(f)", "x + z + C(f) + C(h) + C(h):x"])
@@ -193,3 +193,14 @@ def test_errors_with_nearly_as_many_columns_as_rows(kind):
     X, y = rng.normal(size=(300, 200)) + 1e6, rng.normal(size=300)
     fit = bh.ols(X=X, y=y, vcov=bh.HAC(LAGS) if kind == "HAC" else kind)
     np.testing.assert_allclose(fit.se[1:], textbook(X, y, np.ones(300), kind), rtol=1e-13)
+
+
+@pytest.mark.parametrize("firms", [9, 900])
+def test_two_way_errors_over_several_batches(firms):
+    rng = np.random.default_rng(6)
+    X, w = rng.normal(size=(16_000, 70)) + 1e6, rng.integers(0, 9, 16_000) / 4
+    y, ways = rng.normal(size=(16_000, 2)), [rng.integers(0, count, 16_000) for count in (firms, 40)]
+    expected = [clustered(X, each, w, ways) for each in y.T]
+    for responses in 1, 2:
+        fit = bh.ols(X=X, y=y[:, :responses], weights=w, vcov=bh.Cluster(*ways))
+        np.testing.assert_allclose(np.atleast_2d(fit.se)[:, 1:], expected[:responses], rtol=1e-12)

@@ -24,6 +24,7 @@ from betahat.covariance.covariances import Covariances, Wordings, squared_by_gro
 from betahat.covariance.directions import Marked
 from betahat.covariance.hc_factors import cluster_factor
 from betahat.covariance.satterthwaite import Satterthwaite
+from betahat.kernels.series import sum_series
 from betahat.model.partition import groups_of
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
@@ -33,8 +34,8 @@ from betahat.support.threads import together
 
 #: Below this leverage of a cluster, a few terms of a series are quicker than an eigendecomposition.
 _LIGHT = 0.01
-#: The series is summed for this many numbers at a time, which stay in cache.
-_CACHED = 2**15
+#: Threads share out the series in tasks of this many numbers.
+_TASK = 2**18
 _OUTWEIGHED = (
     "The standard errors are NaN: some rows outweigh the others so far that CR2's adjustment is lost in rounding. "
     "Check the weights."
@@ -93,7 +94,7 @@ def _from_products(stack: Stack, source: Source, kind: str, names: Sequence[str]
     if kind == "CR2":
         own, seen = grams[:, -rank:, -rank:].copy(), roots[..., -rank:] * ~singular[..., None]
         own[heavy] = seen.mT @ seen
-        degrees = Satterthwaite(own, np.ascontiguousarray(found[..., :rank]), links, groups)
+        degrees = Satterthwaite(own, found[..., :rank], links, groups)
     scores, blind_clusters = found[:, -rank:, -stack.response_count :].T, heavy[np.nonzero(singular)[0]]
     parts = roots[singular]
     weights = np.square(parts[:, rank:]).sum(1)
@@ -105,15 +106,12 @@ def _by_series(kind: str, linked: Floats, targets: Floats, largest: float, threa
     """The power of I − U'UC times the targets, by the binomial series, wherever U'UC's norm is up to `largest`."""
     exponent = 0.5 if kind == "CR2" else 1.0
     terms = math.ceil(math.log(2.0**-53, largest)) if largest else 1
-    found, step = np.empty(targets.shape), max(_CACHED // math.prod(targets.shape[1:]), 1)
+    found, step = np.empty(targets.shape), max(_TASK // math.prod(targets.shape[1:]), 1)
+    powers_of_terms = np.arange(1, terms)
+    ratios = (exponent + powers_of_terms - 1) / powers_of_terms
 
     def of_some(clusters: slice) -> None:
-        total = own = np.ascontiguousarray(targets[clusters])
-        for k in range(terms - 1, 0, -1):
-            total = linked[clusters] @ total
-            total *= (exponent + k - 1) / k
-            total += own
-        found[clusters] = total
+        sum_series(linked[clusters], targets[clusters], ratios, found[clusters])
 
     together(of_some, [slice(start, start + step) for start in range(0, len(found), step)], threads)
     return found

@@ -10,10 +10,12 @@ from functools import partial
 import numpy as np
 
 from betahat.algebra.keyed import KeyedSums, Keys, Pile
+from betahat.algebra.moments import Moments
 from betahat.covariance.directions import Marked
 from betahat.covariance.reweighted import moments_of_sample, moments_under, reweighted
 from betahat.covariance.scores import Clusters
 from betahat.covariance.whitening import moments_suffice
+from betahat.design.sparse_pass import sparse_columns
 from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
@@ -113,15 +115,18 @@ def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], clus
         is_odd = clusters.keys.codes(key_columns(rows, names)) % 2.0
         return np.array([is_odd, 1 - is_odd])
 
-    # A narrow model needs only some of the rows to show that. A wide one has rare levels, and much to gain.
-    if stack.dimensions >= _WIDE:
-        step, both = 1, moments_under(stack, source, halves, names)
-    elif (step := stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)) >= _LEAST_STEP:
-        both = moments_of_sample(stack, source, halves, names, step)
-    else:
-        return False
+    # Some of the rows may show that. A wide model has rare levels, and enough to gain to read them all.
+    step = stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
+    may_sample = step >= _LEAST_STEP and not sparse_columns(stack.design, source)
+    if may_sample and _all_suffice(stack, moments_of_sample(stack, source, halves, names, step), step):
+        return True
+    return stack.dimensions >= _WIDE and _all_suffice(stack, moments_under(stack, source, halves, names), 1)
+
+
+def _all_suffice(stack: Stack, parts: Sequence[Moments], step: int) -> bool:
+    """Each part was drawn from one row in so many."""
     whole = stack.solution
-    for moments in both:
+    for moments in parts:
         if not moments.tally.used:
             return False
         half, limits = solve_coded(stack.coding, moments.unscaled()), _MOST_INFLATION * step * whole.inverse_diagonal

@@ -11,8 +11,11 @@ from betahat.algebra.narrow import cross, mixed
 from betahat.covariance.covariances import squared_by_group
 from betahat.support.arrays import Codes, Floats, Mask
 from betahat.support.errors import UsageError
+from betahat.support.lazy import lazy
 
 _FEW_CLUSTERS = 64
+#: Each turn reads every cluster's matrices, so it takes as many directions as give this many numbers.
+_AT_ONCE = 2**22
 
 
 class Degrees(ABC):
@@ -75,8 +78,9 @@ class Satterthwaite(Degrees):
         return Satterthwaite(own, shared, self.links[[group]], np.zeros(len(own), np.int32), crossings)
 
     def __call__(self, directions: Floats) -> Floats:
-        clusters, side, _ = self.shared.shape
-        step = max(2**20 // max(clusters * max(side, _FEW_CLUSTERS), len(self.links) * min(side, clusters) ** 2, 1), 1)
+        clusters, side, rank = self.shared.shape
+        of_roots, of_pairs = clusters * side, clusters**2 if clusters <= _FEW_CLUSTERS else 0
+        step = max(_AT_ONCE // max(of_roots, of_pairs, len(self.links) * min(side, clusters) ** 2, rank**2, 1), 1)
         with np.errstate(all="ignore"):
             units = directions / np.linalg.norm(directions, axis=2, keepdims=True)
             parts = [self._of(units[:, k : k + step]) for k in range(0, units.shape[1], step)]
@@ -93,9 +97,13 @@ class Satterthwaite(Degrees):
             for k, unit in enumerate(every.transpose(2, 0, 1)):
                 between = self.crossings.between(np.nan_to_num(unit))
                 crossing[k] = 2 * ((between @ roots[k].T) * linked[k].T).sum(1) + between.power(2).sum(1)
-        totals, squares, added = (summed(each, self.groups, count).T for each in (variances, variances**2, crossing))
+        totals, squares, added = map(self._totals, (variances, variances**2, crossing))
         degrees: Floats = totals**2 / (squares + np.maximum(self._between_clusters(roots, linked) + added, 0))
         return degrees
+
+    def _totals(self, values: Floats) -> Floats:
+        """From directions × clusters to groups × directions."""
+        return values.sum(1)[None] if len(self.links) == 1 else summed(values, self.groups, len(self.links)).T
 
     def _along_each(self, units: Floats) -> tuple[Floats, Floats]:
         """The variances, directions × clusters; and the roots, directions × shared columns × clusters."""
@@ -109,9 +117,13 @@ class Satterthwaite(Degrees):
         roots = cross(self.shared.reshape(clusters * side, rank), units).reshape(clusters, side, len(units))
         return mixed(outer, self.own.reshape(clusters, rank * rank).T), np.ascontiguousarray(roots.T)
 
+    @lazy
+    def _is_unlinked(self) -> bool:
+        return np.array_equal(self.links[0], np.eye(len(self.links[0])))
+
     def _linked(self, roots: Floats) -> Floats:
         if len(self.links) == 1:
-            return np.asarray(self.links[0] @ roots)
+            return roots if self._is_unlinked else np.asarray(self.links[0] @ roots)
         return np.asarray(
             np.stack([(self.links[self.groups, row].T * roots).sum(1) for row in range(roots.shape[1])], 1)
         )
@@ -122,9 +134,9 @@ class Satterthwaite(Degrees):
         # A cluster of high leverage has a huge diagonal entry, and taking that away afterwards costs digits.
         if clusters <= _FEW_CLUSTERS or (count == 1 and clusters < roots.shape[1]):
             pairs = (self.groups[:, None] == self.groups) & ~np.eye(clusters, dtype=bool)
-            return summed(np.where(pairs, np.square(roots.mT @ linked), 0).sum(2), self.groups, count).T
+            return self._totals(np.where(pairs, np.square(roots.mT @ linked), 0).sum(2))
         products = self.links[:, None] @ squared_by_group(roots, self.groups, count)
-        diagonal = summed(np.square((linked * roots).sum(1)), self.groups, count).T
+        diagonal = self._totals(np.square(np.einsum("dsc,dsc->dc", linked, roots)))
         return np.asarray(np.einsum("gdij,gdji->gd", products, products) - diagonal)
 
 

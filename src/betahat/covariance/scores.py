@@ -11,11 +11,13 @@ from betahat.algebra.chunk import Chunk, feed
 from betahat.algebra.keyed import KeyedSums, Keys, summed
 from betahat.algebra.moments import Block, Layout, Levels
 from betahat.algebra.narrow import mixed
+from betahat.covariance.one_table import in_one_table
 from betahat.kernels.double import Doubles
+from betahat.kernels.products import products_by_cell
 from betahat.kernels.run_loops import level_counts
 from betahat.model.cell_totals import cell_totals
 from betahat.model.partition import ClassSums, Partition, groups_of
-from betahat.model.quick_rows import quick_rows
+from betahat.model.quick_rows import RowsOf, quick_rows
 from betahat.model.rows import Rows, reduce_rows, verify
 from betahat.model.sparse_rows import SparseRows, all_sparse_rows
 from betahat.model.stack import Stack
@@ -23,6 +25,7 @@ from betahat.model.unchanged import Checksum, changed_data
 from betahat.sources.base import Source
 from betahat.sources.selection import collect
 from betahat.support.arrays import Array, Codes, Floats
+from betahat.support.limits import MAX_HELD
 
 #: Scores are summed in float64 if there are this many rows, over which its rounding averages out, if the
 #: model has no more columns than this, and if whitening and residuals cancel by no more than this factor.
@@ -31,8 +34,10 @@ _MANY_ROWS, _NARROW, _MOST_CANCELLATION = 50_000, 64, 1000
 _QUICK_DIGITS = 12
 #: The most clusters × raw columns that are held in double-double.
 _MOST_RAW_SUMS = 2**23
+#: With fewer rows of a batch in each cluster, rows are whitened sooner than clusters: in double-double, and in float64.
+_FEW_ROWS, _FEW_QUICK_ROWS = 3, 12
 
-#: For each clustering, or for none if no row is used; None if they cannot be had.
+#: One table, or none if no row is used; None if they cannot be had.
 _RawSums = list[KeyedSums[Doubles]] | None
 
 
@@ -51,36 +56,58 @@ class Scores(Clusters):
 
 
 def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]) -> list[Scores]:
-    """For each set of columns whose combinations are clusters."""
+    """For each set of columns whose combinations are clusters. The last set holds all the columns."""
     if (quick := _in_float64(stack, source, clusterings)) is not None:
         return quick
-    if (wide := _whitened_last(stack, source, clusterings)) is not None:
-        return wide
+    *coarser, names = clusterings
+    if (finest := _whitened_last(stack, source, names)) is None:
+        rows_of = quick_rows(stack)
+        finest = _of_many(stack, source, names, rows_of) or _by_batch(stack, source, names, rows_of)
+    return [*(_merged(stack, finest, [names.index(name) - len(names) for name in some]) for some in coarser), finest]
 
-    def task(rows: Rows[Stack]) -> list[ClassSums]:
-        return [_of_batch(rows, Partition(rows, names)) for names in clusterings]
 
+def _merged(stack: Stack, scores: Scores, columns: Sequence[int]) -> Scores:
+    """Of the clusters that some of the keys' columns form."""
+    codes, keys = Keys.distinct([scores.keys.columns[k] for k in ([0, *columns] if stack.groups else columns)])
+    ones, count = np.ones((1, len(codes))), len(keys)
+    sums = np.array([products_by_cell(ones, each, codes, count)[:, 0].T for each in scores.sums])
+    leverages = None if scores.leverages is None else summed(scores.leverages[None], codes, count)[0]
+    return Scores(keys, groups_of(stack, keys), leverages, sums)
+
+
+def _of_many(stack: Stack, source: Source, names: Sequence[str], rows_of: RowsOf) -> Scores | None:
+    if stack.absorber:
+        return None
+    shape = stack.response_count, stack.dimensions
+    most = MAX_HELD // (shape[0] * shape[1])
+    found = in_one_table(
+        stack, source, names, _factors, shape, rows_a_cluster=_FEW_ROWS, most_clusters=most, rows_of=rows_of
+    )
+    return found and Scores(found[0], groups_of(stack, found[0]), None, found[1].transpose(1, 2, 0))
+
+
+def _factors(rows: Rows[Stack]) -> tuple[Floats, Floats]:
+    return rows.counted(rows.pearsons), rows.basis
+
+
+def _by_batch(stack: Stack, source: Source, names: Sequence[str], rows_of: RowsOf) -> Scores:
     whitens = stack.dimensions > _NARROW or not stack.is_single
-    names = [name for names in clusterings for name in names]
-    rows_of = quick_rows(stack) if whitens else Rows
-    piles = reduce_rows(stack, source, task, lambda a, b: list(map(add, a, b)), names, whitens=whitens, rows_of=rows_of)
-    return list(map(partial(_scores, stack), piles))
-
-
-def _scores(stack: Stack, pile: ClassSums) -> Scores:
-    total, shape = pile.total(), (stack.response_count, stack.dimensions)
+    rows_of = rows_of if whitens else Rows
+    task = partial(_of_batch, names, _FEW_ROWS if rows_of is Rows else _FEW_QUICK_ROWS)
+    total = reduce_rows(stack, source, task, add, names, whitens=whitens, rows_of=rows_of).total()
+    shape = stack.response_count, stack.dimensions
     sums = total.values.T[: shape[0] * shape[1]].reshape(*shape, len(total.keys))
     return Scores(total.keys, groups_of(stack, total.keys), total.values[:, -1] if stack.absorber else None, sums)
 
 
-def _of_batch(rows: Rows[Stack], clusters: Partition) -> ClassSums:
-    stack = rows.model
-    if _has_raw_scores(stack) and 0 < 3 * clusters.size <= rows.batch.length:
+def _of_batch(names: Sequence[str], few_rows: int, rows: Rows[Stack]) -> ClassSums:
+    stack, clusters = rows.model, Partition(rows, names)
+    if _has_raw_scores(stack) and 0 < few_rows * clusters.size <= rows.batch.length:
         # So that clusters are whitened, and not rows.
         raw = _raw_scores(rows, clusters)
         if raw is not None:
             return clusters.holding((stack.coding.of_raw(raw) @ stack.whitener.T).hi)
-    sums = clusters.products(rows.counted(rows.pearsons), rows.basis)
+    sums = clusters.products(*_factors(rows))
     if not stack.absorber:
         return clusters.holding(sums)
     leverages = summed(rows.counted(np.einsum("ij,ij->j", rows.q, rows.q))[None], clusters.codes, clusters.size)
@@ -91,34 +118,26 @@ def _has_raw_scores(stack: Stack) -> bool:
     return stack.is_single and not stack.absorber and not stack.moments.scaling
 
 
-def _whitened_last(stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]) -> list[Scores] | None:
+def _whitened_last(stack: Stack, source: Source, names: Sequence[str]) -> Scores | None:
     """For a wide model with factors or a sparse X, whose rows cost far less to sum than to whiten.
 
     None for other models, and where the clusters' raw sums are too many or need rescaling.
     """
     if stack.dimensions <= _NARROW or not _has_raw_scores(stack):
         return None
-    names = [name for names in clusterings for name in names]
     most_clusters = _MOST_RAW_SUMS // stack.design.layout.starts(stack.moments.sizes)[-1]
 
     def task(rows: Rows[Stack]) -> _RawSums:
-        sums = []
-        for clusters in (Partition(rows, names) for names in clusterings):
-            if not 0 < clusters.size <= most_clusters or (raw := _raw_scores(rows, clusters)) is None:
-                return None if clusters.size else []
-            sums.append(KeyedSums(clusters.keys, raw))
-        return sums
+        clusters = Partition(rows, names)
+        if not 0 < clusters.size <= most_clusters or (raw := _raw_scores(rows, clusters)) is None:
+            return None if clusters.size else []
+        return [KeyedSums(clusters.keys, raw)]
 
     def merge(first: _RawSums, second: _RawSums) -> _RawSums:
         if first is None or second is None:
             return None
-        sums = list(map(add, first, second)) if first and second else first or second
-        return sums if all(len(each.keys) <= most_clusters for each in sums) else None
-
-    def scores(raw: KeyedSums[Doubles]) -> Scores:
-        # In this order, the product skips the columns that a cluster lacks.
-        sums = (stack.whitener @ stack.coding.of_raw(raw.values).T).hi
-        return Scores(raw.keys, groups_of(stack, raw.keys), None, sums[None])
+        sums = [first[0] + second[0]] if first and second else first or second
+        return None if sums and len(sums[0].keys) > most_clusters else sums
 
     if sparse := all_sparse_rows(stack, source, names):
         totals = task(sparse)
@@ -126,7 +145,11 @@ def _whitened_last(stack: Stack, source: Source, clusterings: Sequence[Sequence[
         totals = reduce_rows(stack, source, task, merge, names, whitens=False)
     else:
         return None
-    return None if totals is None else list(map(scores, totals))
+    if not totals:
+        return None
+    # In this order, the product skips the columns that a cluster lacks.
+    sums = (stack.whitener @ stack.coding.of_raw(totals[0].values).T).hi
+    return Scores(totals[0].keys, groups_of(stack, totals[0].keys), None, sums[None])
 
 
 def _raw_scores(rows: Rows[Stack], clusters: Partition) -> Doubles | None:

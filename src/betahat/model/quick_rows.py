@@ -21,6 +21,8 @@ from betahat.support.arrays import Floats, Mask
 from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
+RowsOf = Callable[[Stack, Batch], Rows[Stack]]
+
 #: How many times longer than a coordinate or a residual its terms may be. Each row then keeps 14 digits.
 _MOST_CANCELLATION = 30
 #: With fewer rows or columns, double-double is as quick.
@@ -53,7 +55,7 @@ class _Plan:
     exceptions: Mask | None = None
 
 
-def quick_rows(stack: Stack) -> Callable[[Stack, Batch], Rows[Stack]]:
+def quick_rows(stack: Stack) -> RowsOf:
     """What makes the rows of each batch."""
     if (plan := _plan(stack)) is None:
         return Rows
