@@ -57,7 +57,7 @@ class _Plan:
 
 def quick_rows(stack: Stack) -> RowsOf:
     """What makes the rows of each batch."""
-    if (plan := _plan(stack)) is None:
+    if stack.own_rows or (plan := _plan(stack)) is None:
         return Rows
     if not stack.groups:
         return partial(_QuickRows, plan)
