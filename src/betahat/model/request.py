@@ -130,18 +130,22 @@ def bind(request: Request) -> tuple[Design, Source]:
         source = watching_levels(source, roles.node("where"))
     if request.crossed:
         roles = replace(roles, required=uncrossed(roles.required, request.crossed, source.names))
-    if order.time is not None:
-        from betahat.model.periods import time_field
-
-        source.require([order.time])
-        time_field(source, order.time)
     names, shifts, design_for = _plan(formula, roles)
     if shifts:
         return _with_lags(formula, roles, source, request.by)
+    _check_time(source, order.time)
     if (where := roles.node("where")) is not None:
         source = source.with_condition(condition_of(where))
     source.require(names)
     return design_for(source.kinds(names)), source
+
+
+def _check_time(source: Source, time: str | None) -> None:
+    if time is not None:
+        from betahat.model.periods import time_field
+
+        source.require([time])
+        time_field(source, time)
 
 
 def _with_lags(formula: Formula, roles: Roles, base: Source, by: Sequence[str]) -> tuple[Design, Source]:
@@ -153,6 +157,7 @@ def _with_lags(formula: Formula, roles: Roles, base: Source, by: Sequence[str]) 
     # All at once, so that a file's first block is decoded only once.
     base.require(own := list(dict.fromkeys([*unlagged(names, shifts), *series])))
     base.schema(own)
+    _check_time(base, roles.order.time)
     source = LaggedSource(base, shifts, roles.order._replace(series=series))
     source.require(names)
     kinds = source.kinds(names)

@@ -192,8 +192,9 @@ class ColumnReader:
             return
         # Only the kind of a measured column depends on how often its cells occur.
         cells = cells.unique(maintain_order=True) if self._category else cells
-        if self.content is None and (words := self._plain_words(cells.unique())):
-            self.content, self._plain, self._distinct_words = "label", False, len(words)
+        if self.content is None and self._settle_if_plain(
+            cells if self._category else cells.unique(maintain_order=True)
+        ):
             return
         cells = self._present(cells).drop_nulls()
         if cells.is_empty():
@@ -204,6 +205,14 @@ class ColumnReader:
             self.dates.learn(cells.unique(maintain_order=True))
             if self._category and not self.settled:
                 self.content, self._dates_as_labels, self.dates = "label", self.dates, Dates(None)
+
+    def _settle_if_plain(self, distinct: pl.Series) -> bool:
+        """Words alone, or ISO days alone, need none of the slow searches for other forms."""
+        if words := self._plain_words(distinct):
+            self.content, self._plain, self._distinct_words = "label", False, len(words)
+        elif not self._na and self.dates.learn_iso_days(distinct.drop_nulls()):
+            self.content, self._plain = "time", False
+        return self.content is not None
 
     def learn_signs(self, cells: pl.Series) -> None:
         """Hold the column to the currency or % sign of these cells, wherever they stand."""

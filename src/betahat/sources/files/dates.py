@@ -27,6 +27,7 @@ _PATTERN = (
     r" ?(?<half>[ap]m)? ?(?:Z|UTC|GMT)?(?:(?<sign>[+-])(?<zone_hour>[0-9]{2}):?(?<zone_minute>[0-9]{2})?)?)?$"
 )
 _ISO_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%dT%H:%M:%S%.fZ")
+_ISO_DAY = "^[0-9]{4}-[0-9]{2}-[0-9]{2}$"
 _HOUR, _SIXTY = "[0-9]{1,2}", ":[0-5][0-9]"
 _SECONDS = rf"{_SIXTY}{_SIXTY}(?:\.[0-9]{{1,6}})?"
 #: polars would put the year 69 in another century.
@@ -81,6 +82,13 @@ class Dates:
             self._unit = "ns"
         self._iso = next((form for form in _ISO_FORMATS if self._as_iso(cells.head(1), form) is not None), None)
         self._learn_order(parts)
+
+    def learn_iso_days(self, cells: pl.Series) -> bool:
+        """Whether there are cells, and all are written as 2024-01-31 is."""
+        if cells.is_empty() or not re.match(_ISO_DAY, cells[0]) or not cells.str.contains(_ISO_DAY).all():
+            return False
+        self._iso = _ISO_FORMATS[0]
+        return True
 
     def _learn_order(self, parts: pl.DataFrame) -> None:
         short = parts.filter(pl.col("a").str.len_bytes() <= 2)
