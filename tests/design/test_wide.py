@@ -184,6 +184,15 @@ def test_sparse_rows_are_predicted_in_any_form(form, responses, monkeypatch):
     assert_allclose(found, with_ones(X[:803]) @ np.linalg.lstsq(with_ones(X), Y)[0], atol=1e-13)
 
 
+def test_sparse_entries_may_be_in_any_order(monkeypatch):
+    monkeypatch.setattr(sparse_rows, "_PREDICTIONS", 300)
+    X, y, _ = sparse_problem()
+    fit, new, expected = bh.ols(X=X, y=y), sparse.csc_array(X), with_ones(X[::-1]) @ by_qr(with_ones(X), y)[0]
+    new.indices = len(X) - 1 - new.indices
+    for rows in new, new.tocoo():
+        assert_allclose(fit.predict(rows), expected, atol=1e-13)
+
+
 @pytest.mark.parametrize(("dtype", "entry"), [(float, 2), (np.int64, 2), (np.int8, 2), (bool, 1)])
 def test_repeated_sparse_entries_add_up_as_in_scipy(dtype, entry):
     X, y, _ = sparse_problem()

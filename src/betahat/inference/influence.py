@@ -42,17 +42,18 @@ def _measures(effects: "EffectBasis | None", units: Floats, rows: Rows[Model]) -
     df, hat = rows.model.df_resid, rows.hat(effects)
     left, roots = _shares(rows, hat)
     rest = 1 - roots * roots
-    rstandard = roots * math.sqrt(max(df, 0))
-    rstudent = roots * np.sqrt((df - 1) / np.where((rest > CANCELLED) & (df > 1), rest, np.nan))
+    rest[rest <= CANCELLED] = np.nan
     odds = hat / left
     table = np.empty((len(_MEASURES) + len(units), rows.batch.length))
-    table[0], table[1], table[2] = hat, rstandard, rstudent
-    table[3], table[4] = (
-        rstandard**2 * odds / (rows.model.parameters.item() or np.nan),
-        rstudent * np.sqrt(odds),
-    )
-    np.multiply(mixed(units, rows.q), rstudent / np.sqrt(left), out=table[5:])
-    table[:, ~rows.used] = np.nan
+    table[0] = hat
+    rstandard = np.multiply(roots, math.sqrt(max(df, 0)), out=table[1])
+    rstudent = np.multiply(roots, np.sqrt((df - 1 if df > 1 else np.nan) / rest), out=table[2])
+    np.divide(rstandard**2 * odds, rows.model.parameters.item() or np.nan, out=table[3])
+    np.multiply(rstudent, np.sqrt(odds), out=table[4])
+    mixed(units, rows.q, table[5:])
+    table[5:] *= rstudent / np.sqrt(left)
+    if not rows.used.all():
+        table[:, ~rows.used] = np.nan
     return table
 
 

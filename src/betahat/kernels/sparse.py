@@ -37,7 +37,7 @@ _SQUARE = 32
 #: A column's entries are in scattered rows, which are fetched this many entries early.
 _AHEAD = 8
 #: So many are quicker one at a time than side by side in vectors.
-_FEW_COMBINATIONS = 6
+FEW_COMBINATIONS = 6
 
 
 @helper
@@ -98,17 +98,37 @@ def _put(at: int, gap: int, number: Any) -> None:
     poke(at + gap, first_lane(low(number)))
 
 
-@kernel(array("int64"), *[array("int32")] * 2, array("float64"), array("float64", 2), *[array("float64")] * 2)
+@helper
+def _reaching(rows: Codes, start: int, stop: int, row: int) -> int:
+    """The first of these entries, which are in order, that is not before this row."""
+    while start < stop:
+        middle = (start + stop) // 2
+        start, stop = (middle + 1, stop) if rows[middle] < row else (start, middle)
+    return start
+
+
+@kernel(array("int64"), *[array("int32")] * 2, array("float64"), int, array("float64", 2), *[array("float64")] * 2)
 def _add_product(
-    starts: Integers, rows: Codes, columns: Codes, values: Floats, coefficients: Floats, highs: Floats, lows: Floats
+    starts: Integers,
+    rows: Codes,
+    columns: Codes,
+    values: Floats,
+    first: int,
+    coefficients: Floats,
+    highs: Floats,
+    lows: Floats,
 ) -> None:
-    """Without `rows`, `starts` has each row's first entry; and without `columns`, each column's."""
+    """Without `rows`, `starts` has each row's first entry; and without `columns`, each column's.
+
+    The totals are for the rows from `first` on. Unless they are for all, `rows` must rise between two starts.
+    """
     entries, factors, factor_gap = address(values), address(coefficients), coefficients.strides[0]
     totals, gap = address(highs), address(lows) - address(highs)
     for line in range(len(starts) - 1):
         if len(rows):
-            for k in range(starts[line], starts[line + 1]):
-                at = totals + 8 * peek_int32(address(rows) + 4 * k)
+            start = _reaching(rows, starts[line], starts[line + 1], first)
+            for k in range(start, _reaching(rows, start, starts[line + 1], first + len(highs))):
+                at = totals + 8 * (peek_int32(address(rows) + 4 * k) - first)
                 factor = factors + 8 * (peek_int32(address(columns) + 4 * k) if len(columns) else line)
                 _put(at, gap, _plus_product(splat_double(at, gap), entries + 8 * k, factor, factor_gap))
         elif len(columns):
@@ -134,6 +154,7 @@ class Entries:
     rows: Codes
     columns: Codes
     values: Floats
+    first_row: int = 0
 
     @staticmethod
     def of(matrix: Any) -> "Entries":
@@ -146,9 +167,17 @@ class Entries:
         values = np.ascontiguousarray(matrix.data, np.float64)
         return Entries(matrix.format, matrix.shape[1], np.array(starts, np.int64), rows, columns, values)
 
+    def rows_rise(self) -> bool:
+        """Within each column, or in COO form throughout."""
+        falls = self.rows[1:] < self.rows[:-1]
+        falls[self.starts[(self.starts > 0) & (self.starts < len(self.rows))] - 1] = False
+        return not falls.any()
+
     def of_rows(self, start: int, stop: int) -> "Entries":
-        """In any form but CSR, these must be all the rows."""
-        return replace(self, starts=self.starts[start : stop + 1]) if self.form == "csr" else self
+        """In any form but CSR these must be all, unless the rows rise and only a few combinations are asked for."""
+        if self.form == "csr":
+            return replace(self, starts=self.starts[start : stop + 1])
+        return replace(self, first_row=start)
 
     def listed(self) -> tuple[Array, Array, Doubles]:
         """Each one's row, column and value."""
@@ -158,10 +187,10 @@ class Entries:
 
     def add_products(self, coefficients: Floats, totals: Floats) -> None:
         """From halves × combinations × columns, to halves × combinations × rows."""
-        if (count := totals.shape[1]) <= _FEW_COMBINATIONS:
+        if (count := totals.shape[1]) <= FEW_COMBINATIONS:
             for k in range(count):
                 factors = np.ascontiguousarray(coefficients[:, k])
-                _add_product(self.starts, self.rows, self.columns, self.values, factors, totals[0, k], totals[1, k])
+                _add_product(self.starts, self.rows, self.columns, self.values, self.first_row, factors, *totals[:, k])
         else:
             (rows, columns, values), sums = self.listed(), RowSums.of(Doubles(*totals).T)
             sums.add(rows, values, RowSums.of(Doubles(*coefficients).T), columns)

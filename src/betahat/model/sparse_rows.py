@@ -11,7 +11,7 @@ from betahat.algebra.moments import Moments
 from betahat.design.design import Design
 from betahat.design.sparse_pass import SparseColumns, largest_entry, sparse_columns
 from betahat.kernels.double import Doubles
-from betahat.kernels.sparse import Entries, RowSums
+from betahat.kernels.sparse import FEW_COMBINATIONS, Entries, RowSums
 from betahat.model.rows import Rows, per_row, verify
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Source
@@ -21,8 +21,8 @@ from betahat.support.arrays import Array, Codes, Floats
 from betahat.support.lazy import lazy
 
 RowsOf = Callable[[Batch], Rows[Stack]]
-#: In a batch of compressed rows.
-_PREDICTIONS = 2**17
+#: So many in a batch stay in the second cache while the entries are added to them.
+_PREDICTIONS, _LEAST_ROWS = 2**16, 256
 
 
 class SparseRows(Rows[Stack]):
@@ -103,13 +103,14 @@ def new_sparse_rows(stacks: Sequence[Stack], source: Source) -> tuple[list[RowsO
     if not design.plain_columns or (matrix := source.sparse_as_given(design.plain_columns)) is None:
         return None
     is_full_rank = all(stack.solution.full_rank for stack in stacks)
-    entries = Entries.of(matrix if is_full_rank else matrix.tocsr())
+    responses = max(stack.response_count for stack in stacks)
+    entries = Entries.of(matrix if is_full_rank and responses <= FEW_COMBINATIONS else matrix.tocsr())
     if not np.einsum("i,i", entries.values, entries.values) < largest_entry(matrix.dtype) ** 2:
         return None
     if not is_full_rank:
         rows = design.batch_rows
     else:
-        rows = _PREDICTIONS // stacks[0].response_count if entries.form == "csr" else 4 * source.length
+        rows = max(_PREDICTIONS // responses, _LEAST_ROWS) if entries.rows_rise() else 4 * source.length
     rests = [stack.design.without_terms() for stack in stacks]
     return [
         partial(SparseRows, stack, rest=rest, entries=entries, responses=False)
