@@ -70,9 +70,11 @@ def bartlett_by_group(
 ) -> Floats:
     """The same, where each group has its own `lags`."""
     of_series, total = lags[groups], np.zeros(1)
+    if len(of_series) and (of_series == of_series[0]).all():
+        return bartlett_sum(scores, int(of_series[0]), lengths, groups, len(lags), periods)
     for count in np.unique(of_series).tolist():
         chosen = of_series == count
-        rows = slice(None) if chosen.all() else np.repeat(chosen, lengths)
+        rows = np.flatnonzero(np.repeat(chosen, lengths))
         own = None if periods is None else periods[rows]
-        total = total + bartlett_sum(scores[..., rows], count, lengths[chosen], groups[chosen], len(lags), own)
+        total = total + bartlett_sum(scores.take(rows, -1), count, lengths[chosen], groups[chosen], len(lags), own)
     return total

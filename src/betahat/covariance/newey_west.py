@@ -27,6 +27,9 @@ from betahat.support.arrays import Array, Floats, Integers
 from betahat.support.errors import UsageError, counted, require_choice
 from betahat.support.limits import refuse_to_hold
 
+#: The scores of several responses are formed this many at a time.
+_CACHED = 2**17
+
 
 @dataclass(frozen=True)
 class HAC(Estimator):
@@ -212,27 +215,30 @@ class _Series:
         numbers = stack.moments.tally.used * (stack.dimensions + stack.response_count)
         refuse_to_hold(numbers, "Sorting the rows for Newey-West", remedy)
 
-        def collect(rows: Rows[Stack]) -> list[Array]:
+        def collect(rows: Rows[Stack]) -> list[Any]:
             used, groups = rows.used_rows, np.zeros(rows.batch.length, np.int32) if rows.groups is None else rows.groups
             times = np.zeros(0, np.int64) if periods is None else _periods_of(rows, periods)
             keys = (plain_values(taken(rows.batch[name], used)) for name in panel)
             # As shares of their own RSS, so that one group's running sums do not drown the next one's.
-            return [rows.basis[:, used], rows.shares[:, used], groups[used], times, *keys]
+            factors = (rows.basis, rows.shares) if stack.response_count > 1 else (rows.basis_times(rows.shares[0]),)
+            return [groups[used], times, [_columns(each, used) for each in factors], *keys]
 
         extra = [*panel, *([periods.name] if periods else [])]
         parts = scan_rows(stack, source, collect, extra, rows_of=quick_rows(stack))
-        bases, shares, by_group, by_time, *by_key = zip(*parts, strict=True)
-        groups, times, keys = np.concatenate(by_group), np.concatenate(by_time), list(map(concatenated, by_key))
-        series = Keys.distinct([groups, *keys])[0]
-        order = np.lexsort([series] if periods is None else [times, series])
+        by_group, by_time, factors, *by_key = zip(*parts, strict=True)
+        groups, times, keys = _joined(by_group), _joined(by_time), list(map(concatenated, by_key))
+        series = Keys.distinct([groups, *keys])[0] if keys else groups
+        order = _in_order(series, None if periods is None else times)
+        ordered = series[order]
         self._periods = None if periods is None else times[order]
-        if periods and (ties := (np.diff(times[order]) == 0) & (np.diff(series[order]) == 0)).any():
-            row = order[[ties.argmax()]]
+        if periods and (ties := (np.diff(times[order]) == 0) & (np.diff(ordered) == 0)).any():
+            row = np.arange(len(series))[order][[ties.argmax()]]
             which = str(Keys(tuple(keys))[row].names()[0]) if keys else None
             raise same_period(periods.name, periods.name_of(times[row[0]]), which)
-        self._basis, self._shares = (np.hstack(each).take(order, 1) for each in (bases, shares))
-        self._stack, self._lengths = stack, np.bincount(series)
-        self._groups = groups[order[np.cumsum(self._lengths) - 1]]
+        #: The coordinates and each response's shares; or, for one response, their products.
+        self._factors = [_columns(_joined(each), order) for each in zip(*factors, strict=True)]
+        stops = np.append(np.flatnonzero(ordered[1:] != ordered[:-1]) + 1, len(ordered))
+        self._stack, self._lengths, self._groups = stack, np.diff(stops, prepend=0), groups[order][stops - 1]
         #: For each group, the most rows and the most periods in any of its series.
         self.longest, self.covered = np.zeros((2, stack.group_count), np.int64)
         np.maximum.at(self.longest, self._groups, self._lengths)
@@ -241,9 +247,33 @@ class _Series:
 
     def meat(self, lags: Integers) -> Floats:
         """`lags` are each group's."""
-        step = max(2**22 // max(self._basis.size, 1), 1)
-        parts = [
-            bartlett_by_group(shares[:, None] * self._basis, lags, self._lengths, self._groups, self._periods)
-            for shares in np.split(self._shares, range(step, len(self._shares), step))
-        ]
-        return np.asarray(np.concatenate(parts, 1) * self._stack.residual_squares[..., None, None])
+        summed = partial(bartlett_by_group, lags=lags, lengths=self._lengths, groups=self._groups, periods=self._periods)
+        if self._stack.response_count == 1:
+            meat = summed(self._factors[0][None])
+        else:
+            basis, shares = self._factors
+            step = max(_CACHED // max(basis.size, 1), 1)
+            parts = np.split(shares, range(step, len(shares), step))
+            meat = np.concatenate([summed(some[:, None] * basis) for some in parts], 1)
+        return np.asarray(meat * self._stack.residual_squares[..., None, None])
+
+
+def _joined(parts: Sequence[Array]) -> Array:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
+
+
+def _columns(lines: Floats, picks: Array | slice) -> Floats:
+    """Several times quicker than indexing."""
+    return lines[:, picks] if isinstance(picks, slice) else lines.take(picks, 1)
+
+
+def _in_order(series: Array, times: Integers | None) -> Integers | slice:
+    """What picks the rows by series, and then by time."""
+    out_of_order = series[1:] < series[:-1]
+    if times is not None:
+        out_of_order |= (series[1:] == series[:-1]) & (times[1:] < times[:-1])
+    if not out_of_order.any():
+        return slice(None)
+    # NumPy sorts 16-bit integers in linear time.
+    narrow = series.astype(np.min_scalar_type(series.max()))
+    return np.lexsort([narrow] if times is None or (times[1:] >= times[:-1]).all() else [times, narrow])

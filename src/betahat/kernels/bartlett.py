@@ -1,8 +1,34 @@
 """Sums of scores over the windows of lags + 1 consecutive rows."""
 
-from betahat.kernels.jit import array, kernel
-from betahat.kernels.vector import address, poke
+from betahat.kernels.jit import array, helper, kernel
+from betahat.kernels.tracing import LANES
+from betahat.kernels.vector import STEP, address, load, peek, poke, store
 from betahat.support.arrays import Floats, Integers
+
+#: Up to this many lags, adding up each window takes less time than running sums do.
+_FEW_LAGS = 2 * LANES
+
+
+@helper
+def _by_running_sums(scores: int, length: int, lags: int, windows: int) -> None:
+    entered = left = 0.0
+    for r in range(length):
+        entered += peek(scores + 8 * r)
+        if r > lags:
+            left += peek(scores + 8 * (r - lags - 1))
+        poke(windows + 8 * r, entered - left)
+
+
+@helper
+def _by_adding_up(scores: int, length: int, lags: int, windows: int) -> None:
+    """Those that are not cut short, of which there are at least two vectors."""
+    for first in range(lags, length, 2 * LANES):
+        at = 8 * min(first, length - 2 * LANES)
+        early, late = load(scores + at), load(scores + at + STEP)
+        for earlier in range(scores + at - 8 * lags, scores + at, 8):
+            early, late = early + load(earlier), late + load(earlier + STEP)
+        store(windows + at, early)
+        store(windows + at + STEP, late)
 
 
 @kernel(array("float64", 2), array("int64"), int, array("float64", 2), array("float64", 2))
@@ -15,12 +41,11 @@ def sum_windows(scores: Floats, lengths: Integers, lags: int, windows: Floats, b
     for line in range(len(scores)):
         start, filled = 0, 0
         for series in range(len(lengths)):
-            stop, entered, left = start + lengths[series], 0.0, 0.0
-            for r in range(start, stop):
-                entered += scores[line, r]
-                if r - start > lags:
-                    left += scores[line, r - lags - 1]
-                poke(address(windows) + 8 * (line * windows.shape[1] + r), entered - left)
+            length, stop, at = lengths[series], start + lengths[series], 8 * (line * scores.shape[1] + start)
+            if lags <= _FEW_LAGS and length >= lags + 2 * LANES:
+                _by_adding_up(address(scores) + at, length, lags, address(windows) + at)
+                length = lags
+            _by_running_sums(address(scores) + at, length, lags, address(windows) + at)
             tail = 0.0
             for step in range(min(lengths[series], lags)):
                 tail += scores[line, stop - 1 - step]
