@@ -21,7 +21,7 @@ from betahat.design.roles import ROW_OPTIONS, Roles
 from betahat.design.values import NO_SHARE, Value, input_error
 from betahat.formula.functions import columns_in, function_of, is_indicator, measured_columns, operands
 from betahat.formula.lags import shifts_in
-from betahat.formula.syntax import Call, Name, Node, Shifted, render, walk
+from betahat.formula.syntax import Call, Name, Node, Shifted, render, walk_all
 from betahat.formula.terms import Formula, Term, render_right
 from betahat.kernels import tile
 from betahat.kernels.double import Doubles
@@ -73,8 +73,7 @@ class Design:
         self.weighing, self.where = roles.nodes("weights", "freq"), roles.node("where")
         self.bases: dict[Call, Basis] = {
             part: basis_of(part)
-            for node in (*formula.responses, *self.variables, *self.offsets)
-            for part in walk(node, operands)
+            for part in walk_all((*formula.responses, *self.variables, *self.offsets), operands)
             if isinstance(part, Call) and function_of(part) in STATEFUL
         }
         self.factors = [variable for variable in self.variables if self._is_factor(variable)]

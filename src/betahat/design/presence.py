@@ -5,7 +5,7 @@ import numpy as np
 from betahat.design.bases import STATEFUL
 from betahat.design.expressions import Evaluator
 from betahat.formula.functions import columns_in, function_of, operands
-from betahat.formula.syntax import CONNECTIVES, Node, is_chain, walk
+from betahat.formula.syntax import CONNECTIVES, Node, is_chain, walk, walk_all
 from betahat.sources.base import Batch, Column
 from betahat.support.arrays import Mask
 from betahat.support.classes import record
@@ -22,7 +22,7 @@ class Presence:
 
     @staticmethod
     def of(*variables: Node) -> "Presence":
-        conditions = [part for node in variables for part in walk(node, _unless_joined) if is_chain(part, *CONNECTIVES)]
+        conditions = [part for part in walk_all(variables, _unless_joined) if is_chain(part, *CONNECTIVES)]
         joined = [node for node in conditions if not any(function_of(part) in STATEFUL for part in walk(node))]
         transformed = columns_in(*(node for node in conditions if node not in joined))
         complete = (*columns_in(*variables, inside=_unless_joined), *transformed)

@@ -4,7 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 from betahat.formula.foreign import function_hint
-from betahat.formula.syntax import SLOPES, Call, Name, Negation, Node, Number, Text, children, is_chain, render, walk
+from betahat.formula.syntax import (
+    SLOPES,
+    Call,
+    Name,
+    Negation,
+    Node,
+    Number,
+    Text,
+    children,
+    is_chain,
+    render,
+    walk_all,
+)
 from betahat.support.errors import FormulaError, quoted
 
 ELEMENTWISE = (
@@ -102,8 +114,7 @@ def operands(node: Node) -> tuple[Node, ...]:
 
 
 def columns_in(*nodes: Node, inside: Callable[[Node], tuple[Node, ...]] = operands) -> list[str]:
-    found = (part for node in nodes for part in walk(node, inside))
-    return list(dict.fromkeys(part.text for part in found if isinstance(part, Name)))
+    return list(dict.fromkeys([part.text for part in walk_all(nodes, inside) if isinstance(part, Name)]))
 
 
 def measured_columns(*nodes: Node) -> list[str]:

@@ -21,6 +21,7 @@ from betahat.formula.syntax import (
     is_chain,
     render,
     walk,
+    walk_all,
 )
 from betahat.support.errors import FormulaError, LimitError, quoted
 
@@ -56,10 +57,11 @@ def responses_written_out(left: Node) -> Node:
 
 
 def shifts_in(*nodes: Node) -> tuple[Shifted, ...]:
-    parts = dict.fromkeys(part for node in nodes for part in walk(node, operands))
-    shifts = tuple(part for part in parts if isinstance(part, Shifted))
+    parts = walk_all(nodes, operands)
+    shifts = tuple(dict.fromkeys([part for part in parts if isinstance(part, Shifted)]))
+    distinct = set(parts) if shifts else set()
     for shift in shifts:
-        if Name(shift.text) in parts:
+        if Name(shift.text) in distinct:
             raise FormulaError(f"The column {quoted(shift.text)} has the name of a lag in this model. Rename it.")
     return shifts
 

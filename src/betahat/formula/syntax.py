@@ -1,7 +1,7 @@
 """The expression grammar that formulas and hypotheses share, with R's precedence."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NoReturn
 
 from betahat.formula.foreign import NO_INSTRUMENTS, STATA_CROSSING
@@ -258,9 +258,17 @@ def children(node: Node) -> tuple[Node, ...]:
 
 def walk(node: Node, inside: Callable[[Node], tuple[Node, ...]] = children) -> Iterator[Node]:
     """The node and all below it, inner ones first."""
-    for child in inside(node):
-        yield from walk(child, inside)
-    yield node
+    return iter(walk_all((node,), inside))
+
+
+def walk_all(nodes: Iterable[Node], inside: Callable[[Node], tuple[Node, ...]]) -> list[Node]:
+    """The same for each in turn. They may be thousands of plain names."""
+    parts: list[Node] = []
+    for node in nodes:
+        if not isinstance(node, Name):
+            parts += walk_all(inside(node), inside)
+        parts.append(node)
+    return parts
 
 
 def backticked(name: str) -> str:

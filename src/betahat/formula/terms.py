@@ -202,7 +202,7 @@ def _check_absorbed(part: Node) -> None:
 
 def _responses(left: Node) -> tuple[Node, ...]:
     several = children(left) if function_of(left) == "cbind" or is_chain(left, "+") else (left,)
-    if not several or not all(columns_in(response) for response in several):
+    if not several or not all(isinstance(response, Name) or columns_in(response) for response in several):
         _suggest_arithmetic(left, "has a response that is not a column")
     if isinstance(left, Chain) and {"+", "-"} <= set(left.operators):
         _suggest_arithmetic(left, "could be several responses or one")

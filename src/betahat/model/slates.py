@@ -198,7 +198,7 @@ def _begins_with_gaps(design: Design, source: Source) -> bool:
     if not (source.in_memory and source.length) or design.roles.missing == "raise":
         return False
     first = next(source.batches(design.names, _GLANCE))
-    if (matrix := first.matrix(design.plain_responses)) is not None:
+    if (matrix := first.matrix(design.plain_responses[:_WIDE])) is not None:
         return bool(np.isnan(matrix).any())
     return any(first[name].absent().any() for name in design.plain_responses[:_FEW])
 

@@ -179,8 +179,9 @@ def _of_some(arrays: FitArrays, fits: Array) -> FitArrays:
 
 def _values(batch: Batch, responses: tuple[str, ...], places: Integers) -> Array | None:
     """A copy of these responses, as responses × rows, if floats of one type hold them exactly."""
-    if (matrix := batch.matrix(responses)) is not None:
-        return np.ascontiguousarray(matrix.T[places]) if matrix.dtype in (np.float32, np.float64) else None
+    matrix = batch.matrix(responses[places[0] : places[-1] + 1])
+    if matrix is not None and matrix.dtype in (np.float32, np.float64):
+        return np.ascontiguousarray(matrix.T[places - places[0]])
     columns: list[Any] = [batch[responses[place]] for place in places.tolist()]
     dtypes = {column.values.dtype for column in columns}
     dtype = np.dtype(np.float32 if np.dtype(np.float32) in dtypes else np.float64)

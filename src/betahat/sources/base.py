@@ -175,7 +175,7 @@ class Batch:
         return rows if len(rows) == self.length else None
 
     def matrix(self, names: tuple[str, ...]) -> Array | None:
-        """These columns as one view, if they lie side by side in an array of numbers."""
+        """These columns as one array that must not be changed, if that is a view or costs little."""
         return None
 
     def where(self, rows: Array) -> str:
@@ -374,6 +374,10 @@ class _Absent(Source):
         return iter(())
 
 
+_MANY_COLUMNS, _SHORT_COLUMN, _MOST_COPIED = 32, 2048, 2**21
+_FLOAT64 = np.dtype(np.float64)
+
+
 class MemorySource(Source):
     """A table whose rows can be sliced."""
 
@@ -389,8 +393,19 @@ class MemorySource(Source):
         for start in range(0, self.length or 1, step):
             yield _Slice(self, start, min(start + step, self.length))
 
+    def views(self, names: Sequence[str]) -> list[Any]:
+        """For each of these that is known to be a column of plain numbers, all of its rows; for the others, None."""
+        return [None]
+
     def matrix(self, names: tuple[str, ...], start: int, stop: int) -> Array | None:
-        return None
+        """Many short columns are copied, which costs less than the Python for each would."""
+        if len(names) < _MANY_COLUMNS or stop - start > _SHORT_COLUMN or len(names) * (stop - start) > _MOST_COPIED:
+            return None
+        views = self.views(names)
+        if any(view is None or view.dtype != _FLOAT64 for view in views):
+            return None
+        parts = views if stop - start == self.length else [view[start:stop] for view in views]
+        return np.concatenate(parts).reshape(len(names), stop - start).T
 
     def reduce(
         self,

@@ -39,6 +39,8 @@ class Reader(NamedTuple):
     field: Field
     length: int
     read: Callable[[int, int], Column]
+    #: All the rows, where they are plain numbers and have no mask.
+    view: Array | None = None
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
@@ -105,8 +107,10 @@ def _array_reader(name: str, values: Array, missing: Mask | None, zone: str | No
     if values.ndim != 1:
         raise DataError(f"{quoted(name)} has shape {values.shape}. Give it one value for each row.")
     kind, length = values.dtype.kind, len(values)
-    if kind in "fiub":
-        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b], None if missing is None else missing[a:b]))
+    if kind in "fiub" and missing is None:
+        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b]), values)
+    if kind in "fiub" and missing is not None:
+        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b], missing[a:b]))
     if kind in "Mm":
         unit = np.datetime_data(values.dtype)[0]
         unit = unit if unit in TICKS_PER_DAY else "D" if unit in "YMW" else "s" if unit in "hm" else "ns"
@@ -304,6 +308,8 @@ class ColumnsSource(MemorySource):
         if index is not None:
             self.traits = Traits(in_memory=True, row_index=index)
         self._readers: dict[str, Reader] = {}
+        #: The columns that are known to be arrays of plain numbers, and so need no reader.
+        self.plain: dict[str, Array] = {}
 
     def _reader(self, name: str) -> Reader:
         found = self._readers.get(name)
@@ -311,13 +317,20 @@ class ColumnsSource(MemorySource):
             found = self._readers[name] = reader(name, self._fetch(name))
             if found.length != self.length:
                 raise _lengths_differ(name, found.length, self.length)
+            if found.view is not None:
+                self.plain[name] = found.view
         return found
 
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
-        return tuple([self._reader(name).field for name in names])
+        plain = self.plain
+        return tuple([NUMBER if name in plain else self._reader(name).field for name in names])
+
+    def views(self, names: Sequence[str]) -> list[Array | None]:
+        return list(map(self.plain.get, names))
 
     def column(self, name: str, start: int, stop: int) -> Column:
-        return self._reader(name).read(start, stop)
+        view = self.plain.get(name)
+        return self._reader(name).read(start, stop) if view is None else Numbers(view[start:stop])
 
 
 def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
@@ -328,11 +341,13 @@ def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
 
 def mapping_source(columns: Mapping[Any, Any]) -> ColumnsSource:
     named = {str(name): values for name, values in columns.items()}
-    index = index_of(*named.values())
+    plain = {name: values for name, values in named.items() if type(values) is np.ndarray and values.ndim == 1}
+    others = {name: values for name, values in named.items() if name not in plain} if len(plain) < len(named) else {}
+    index = index_of(*others.values())
     # One value stands for every row, as in predict({"x": [1, 2], "group": "a"}).
     single = {
         name
-        for name, values in named.items()
+        for name, values in others.items()
         if isinstance(values, str) or not hasattr(values, "__len__") or getattr(values, "ndim", 1) == 0
     }
     length = len(
@@ -344,7 +359,11 @@ def mapping_source(columns: Mapping[Any, Any]) -> ColumnsSource:
     def fetch(name: str) -> Any:
         return [named[name]] * length if name in single else aligned(name, named[name], index)
 
-    return ColumnsSource(list(named), fetch, length, index)
+    source = ColumnsSource(list(named), fetch, length, index)
+    source.plain = {
+        name: values for name, values in plain.items() if values.dtype.kind == "f" and len(values) == length
+    }
+    return source
 
 
 def pandas_source(frame: Any, *, with_index: bool) -> ColumnsSource:

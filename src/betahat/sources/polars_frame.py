@@ -140,10 +140,16 @@ class PolarsSource(MemorySource):
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
         return tuple(field_of(name, self._frame.get_column(name).dtype) for name in names)
 
-    def column(self, name: str, start: int, stop: int) -> Column:
+    def _view(self, name: str) -> Array | None:
         if name not in self._views:
             self._views[name] = _view(self._frame.get_column(name))
-        if (view := self._views[name]) is not None:
+        return self._views[name]
+
+    def views(self, names: Sequence[str]) -> list[Array | None]:
+        return [self._view(name) if isinstance(name, str) else None for name in names]
+
+    def column(self, name: str, start: int, stop: int) -> Column:
+        if (view := self._view(name)) is not None:
             return Numbers(view[start:stop])
         series = self._frame.get_column(name).slice(start, stop - start)
         if (known := self._words.get(name)) and (labels := known.of(series)):
