@@ -2,6 +2,8 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from support import quietly
 
@@ -168,3 +170,15 @@ def test_a_response_with_gaps_gets_what_it_gets_alone(right, options, tmp_path):
                 np.testing.assert_allclose(found, getattr(alone, member), rtol=1e-10 if member == "p" else 1e-12)
         assert (one.notes, one.dropped, one.nobs) == (alone.notes, alone.dropped, alone.nobs)
         assert_close(one.loglik, alone.loglik)
+
+
+@pytest.mark.parametrize("lags", [0, 1, 5, 16, 17, 40])
+@pytest.mark.parametrize("frame", [dict, pd.DataFrame, pl.DataFrame, pa.table])
+def test_newey_west_for_many_named_responses(frame, lags):
+    data, Y = sample(75, 40)
+    columns = {"x": data.x.to_numpy(), **{f"y{k}": y for k, y in enumerate(Y.T)}}
+    fits = bh.ols(f"{' + '.join(list(columns)[1:])} ~ x", frame(columns), vcov=bh.HAC(lags))
+    X, kernel = np.column_stack([np.ones(75), data.x]), 1 - np.abs(np.arange(75) - np.arange(75)[:, None]) / (lags + 1)
+    coef, se = zip(*(by_sandwich(X, y, np.ones(75), np.maximum(kernel, 0)) for y in Y.T), strict=True)
+    assert_close(fits.coef, coef)
+    assert_close(fits.se, se)

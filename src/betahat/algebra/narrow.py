@@ -12,6 +12,8 @@ _ALONE = 2**18
 _SHORTEST_STEP = 64
 #: With more products a row than this, there is enough work for its threads.
 _MOST_HALVED = 2**14
+#: With fewer rows, BLAS takes longer over an array's product with itself than over two halves of it, if it is long.
+_SYMMETRIC, _LONG = 32, 1000
 #: A triangle is multiplied in up to this many bands of rows, each of at least so many.
 _BANDS, _LEAST_BAND = 8, 32
 
@@ -44,6 +46,8 @@ def _by_rows(a: Floats, b: Floats) -> Floats:
 
 def cross(a: Floats, b: Floats) -> Floats:
     """a @ b.T, where both have few rows and many columns."""
+    if a is b and 1 < len(a) < _SYMMETRIC and a.shape[1] >= _LONG:
+        return np.vstack([cross(half, a) for half in (a[: len(a) // 2], a[len(a) // 2 :])])
     if _needs_halving(a, b, a.shape[1]):
         return _cross_in_halves(a, b) if len(a) >= len(b) else _cross_in_halves(b, a).T
     if not (step := _step(a, b, a.shape[1])):
@@ -51,6 +55,17 @@ def cross(a: Floats, b: Floats) -> Floats:
     whole = a.shape[1] // step * step
     total: Floats = (_in_steps(a, step) @ _in_steps(b, step).mT).sum(0) + a[:, whole:] @ b[:, whole:].T
     return total
+
+
+def squares(sets: Floats) -> Floats:
+    """`cross` of each of these with itself."""
+    count, side, length = sets.shape
+    if count == 1 or (side < _SYMMETRIC and side * side * length > 2 * _ALONE):
+        products = [cross(each, each)[None] for each in sets]
+        return products[0] if count == 1 else np.concatenate(products)
+    if not 1 < side < _SYMMETRIC:
+        return sets @ sets.mT
+    return np.concatenate([sets[:, : side // 2] @ sets.mT, sets[:, side // 2 :] @ sets.mT], 1)
 
 
 def _cross_in_halves(a: Floats, b: Floats) -> Floats:

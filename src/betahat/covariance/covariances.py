@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from betahat.algebra.narrow import cross
+from betahat.algebra.narrow import squares
 from betahat.covariance.directions import VANISHED, Marked, quadratic, rounding
 from betahat.kernels.products import products_by_cell
 from betahat.model.stack import Stack
@@ -85,5 +85,5 @@ class Covariances:
 def squared_by_group(vectors: Floats, groups: Codes, count: int) -> Floats:
     """From sets × coordinates × vectors, each vector in a group, to groups × sets × the sum of their outer products."""
     if count == 1:
-        return cross(vectors[0], vectors[0])[None, None] if len(vectors) == 1 else (vectors @ vectors.mT)[None]
+        return squares(vectors)[None]
     return np.stack([products_by_cell(each, each, groups, count) for each in vectors], 1)

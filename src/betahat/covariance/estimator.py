@@ -27,11 +27,6 @@ class Estimator(ABC):
         return ()
 
     @property
-    def is_rowwise(self) -> bool:
-        """Whether it needs nothing but each row's residual and leverage."""
-        return False
-
-    @property
     def categories(self) -> tuple[str, ...]:
         """Those of them that serve only to tell rows apart."""
         return ()

@@ -44,10 +44,6 @@ class Heteroskedastic(Estimator):
     def name(self) -> str:
         return self.kind
 
-    @property
-    def is_rowwise(self) -> bool:
-        return True
-
     def plain(self) -> str:
         return self.kind
 

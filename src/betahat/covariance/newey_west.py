@@ -247,7 +247,10 @@ class _Series:
 
     def meat(self, lags: Integers) -> Floats:
         """`lags` are each group's."""
-        summed = partial(bartlett_by_group, lags=lags, lengths=self._lengths, groups=self._groups, periods=self._periods)
+
+        def summed(scores: Floats) -> Floats:
+            return bartlett_by_group(scores, lags, self._lengths, self._groups, self._periods)
+
         if self._stack.response_count == 1:
             meat = summed(self._factors[0][None])
         else:

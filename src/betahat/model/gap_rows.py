@@ -10,7 +10,7 @@ import numpy as np
 
 from betahat.algebra.chunk import Chunk
 from betahat.algebra.keyed import Keys
-from betahat.algebra.narrow import mixed
+from betahat.algebra.narrow import mixed, squares
 from betahat.kernels.double import Doubles
 from betahat.model.gap_moments import Filled
 from betahat.model.model import Model
@@ -79,6 +79,10 @@ class GapRows(Rows[Stack]):
 
     def totals(self, values: Floats) -> Floats:
         return np.asarray(self._by_response(values).sum(2).T)
+
+    def products(self, left: Floats, right: Floats) -> Floats:
+        sets = self._by_response(left).swapaxes(0, 1)
+        return squares(sets) if left is right else sets @ self._by_response(right).transpose(1, 2, 0)
 
     def known_classes(self, names: Sequence[str]) -> tuple[Codes, Keys]:
         own, keys = self._shared.classes(tuple(names))
