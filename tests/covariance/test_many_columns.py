@@ -204,3 +204,26 @@ def test_two_way_errors_over_several_batches(firms):
     for responses in 1, 2:
         fit = bh.ols(X=X, y=y[:, :responses], weights=w, vcov=bh.Cluster(*ways))
         np.testing.assert_allclose(np.atleast_2d(fit.se)[:, 1:], expected[:responses], rtol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [260, 1100])
+@pytest.mark.parametrize("has_lone_part", [False, True])
+def test_more_columns_than_clusters(rows, has_lone_part):
+    rng = np.random.default_rng(7)
+    X, y, firm = rng.normal(size=(rows, 160)) + 1e6, rng.normal(size=rows), np.arange(rows) % 41
+    if has_lone_part:
+        X[:, 3] = firm == 7
+    fit = bh.ols(X=X, y=y, vcov=bh.Cluster(firm))
+    np.testing.assert_allclose(fit.se[1:], clustered(X, y, np.ones(rows), [firm]), rtol=1e-12)
+    assert np.flatnonzero(np.isnan(fit.p)).tolist() == ([4] if has_lone_part else [])
+
+
+@pytest.mark.parametrize("shared", [0, 0.5, 3])
+def test_wide_errors_however_alike_the_columns_that_carry_the_variance(shared):
+    """The last rows have most of the variance, and in them the columns share a part."""
+    rng = np.random.default_rng(8)
+    X, y = rng.normal(size=(900, 160)), rng.normal(size=900)
+    X[-9:] += shared * rng.normal(size=(9, 1))
+    y[-9:] *= 30
+    expected = textbook(X, y, np.ones(900), "HC0")
+    np.testing.assert_allclose(bh.ols(X=X, y=y, vcov="HC0").se[1:], expected, rtol=1e-13)

@@ -4,13 +4,15 @@ Such a part is a combination of the columns and effects that is 0 outside one cl
 to it, so the scores hold none of that cluster's noise, and CR1 gives a standard error that is far too small.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+from operator import iadd
 
 import numpy as np
 
 from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.algebra.moments import Moments
+from betahat.algebra.narrow import cross
 from betahat.covariance.directions import Marked
 from betahat.covariance.reweighted import moments_of_sample, moments_under, reweighted
 from betahat.covariance.scores import Clusters
@@ -20,10 +22,11 @@ from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
 from betahat.model.partition import ClassSums, Partition, key_columns
-from betahat.model.rows import Rows, reduce_rows
+from betahat.model.quick_rows import RowsOf, centring, quick_rows
+from betahat.model.rows import Rows, reduce_rows, scan_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Numbers, Source
-from betahat.support.arrays import Array, Floats, Mask
+from betahat.support.arrays import Array, Codes, Floats, Mask
 
 #: A share of a direction's squares that is below this is rounding.
 _NOTHING = 1e-12
@@ -36,8 +39,11 @@ _MOST_NUMBERS = 2**23
 #: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
 _ROWS_A_COLUMN, _LEAST_STEP = 40, 4
+#: With no more than this, the rows are held, and each cluster is tested.
+_FEW_ROWS_A_COLUMN = 3
 #: How many times as large a variance may be in half of the clusters, for those to count as estimating it.
 _MOST_INFLATION = 1e4
+_NEARLY_ALL = 1 - 1 / _MOST_INFLATION
 
 
 def lone_parts(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
@@ -79,13 +85,11 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters:
     )
     limits = _NOTHING * np.einsum("gii->g", shares)[:, None] + 1e-24
     shares = shares + ~live[..., None] * np.eye(stack.dimensions)
-    try:
-        np.linalg.cholesky(shares - limits[..., None] * np.eye(stack.dimensions))
+    if _is_definite(shares - limits[..., None] * np.eye(stack.dimensions)) or _is_ruled_out(
+        stack, source, names, clusters
+    ):
         return _nothing(stack)
-    except np.linalg.LinAlgError:
-        if _each_half_suffices(stack, source, names, clusters):
-            return _nothing(stack)
-        suspects = _null_space(shares, live, limits)
+    suspects = _null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
     if not len(groups):
         return _nothing(stack)
@@ -106,21 +110,65 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters:
     return _marked(suspects @ vectors * ((spreads < _NOTHING) & (values > -0.5))[:, None], groups)
 
 
-def _each_half_suffices(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> bool:
-    """Whether either half of the clusters estimates every coefficient, which a lone part would prevent in one."""
+def _is_definite(matrices: Floats) -> bool:
+    try:
+        np.linalg.cholesky(matrices)
+    except np.linalg.LinAlgError:
+        return False
+    return True
+
+
+def _is_ruled_out(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> bool:
+    """Chiefly, whether either half of the clusters estimates every coefficient, which a lone part would prevent."""
     if len(clusters.keys) < 2 or not moments_suffice(stack):
         return False
 
+    def codes(rows: Rows[Stack]) -> Codes:
+        return clusters.keys.codes(key_columns(rows, names))
+
     def halves(rows: Rows[Stack]) -> Floats:
-        is_odd = clusters.keys.codes(key_columns(rows, names)) % 2.0
+        is_odd = codes(rows) % 2.0
         return np.array([is_odd, 1 - is_odd])
 
     # Some of the rows may show that. A wide model has rare levels, and enough to gain to read them all.
     step = stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
-    may_sample = step >= _LEAST_STEP and not sparse_columns(stack.design, source)
-    if may_sample and _all_suffice(stack, moments_of_sample(stack, source, halves, names, step), step):
+    is_sparse = sparse_columns(stack.design, source) is not None
+    if (
+        step >= _LEAST_STEP
+        and not is_sparse
+        and _all_suffice(stack, moments_of_sample(stack, source, halves, names, step), step)
+    ):
         return True
+    if not is_sparse and (centred := centring(stack)):
+        if stack.moments.tally.used <= _FEW_ROWS_A_COLUMN * stack.dimensions:
+            return _no_cluster_dominates(stack, source, names, codes)
+        return _centred_halves_suffice(stack, source, names, halves, centred.rows_of)
     return stack.dimensions >= _WIDE and _all_suffice(stack, moments_under(stack, source, halves, names), 1)
+
+
+def _no_cluster_dominates(
+    stack: Stack, source: Source, names: Sequence[str], codes: Callable[[Rows[Stack]], Codes]
+) -> bool:
+    """For too few rows to halve. A lone part gives its cluster's block of H an eigenvalue of 1."""
+
+    def task(rows: Rows[Stack]) -> tuple[Codes, Floats]:
+        copies = np.sqrt(rows.counted(np.ones(rows.batch.length)))
+        return codes(rows)[rows.used_rows], rows.basis_times(copies).T[rows.used_rows]
+
+    owners, q = map(np.concatenate, zip(*scan_rows(stack, source, task, names, rows_of=quick_rows(stack)), strict=True))
+    members = np.split(np.argsort(owners), np.cumsum(np.bincount(owners))[:-1])
+    blocks = (own @ own.T if len(own) < stack.dimensions else own.T @ own for own in (q[each] for each in members))
+    return all(_is_definite(_NEARLY_ALL * np.eye(len(block)) - block) for block in blocks)
+
+
+def _centred_halves_suffice(
+    stack: Stack, source: Source, names: Sequence[str], halves: Callable[[Rows[Stack]], Floats], rows_of: RowsOf
+) -> bool:
+    def task(rows: Rows[Stack]) -> Floats:
+        return np.array([cross(own, own) for own in (rows.q.compress(half > 0, 1) for half in halves(rows))])
+
+    grams = reduce_rows(stack, source, task, iadd, names, rows_of=rows_of)
+    return all(_is_definite(_NEARLY_ALL * (grams[0] + grams[1]) - gram) for gram in grams)
 
 
 def _all_suffice(stack: Stack, parts: Sequence[Moments], step: int) -> bool:
@@ -181,9 +229,11 @@ def _heavy(stack: Stack, source: Source, names: Sequence[str], clusters: Cluster
     def task(rows: Rows[Stack]) -> ClassSums:
         present = Partition(rows, names)
         places = np.append(keys.find(present.keys), -1)[present.codes]
-        own = np.flatnonzero((places >= 0) & rows.used)
+        is_suspect = (places >= 0) & rows.used
+        own = slice(None) if is_suspect.all() else np.flatnonzero(is_suspect)
         codes, found = Keys.of([Numbers(places[own])])
-        grams = products_by_cell(rows.counted(rows.q)[:, own], rows.q[:, own], codes, len(found))
+        q = rows.q[:, own]
+        grams = products_by_cell(q if rows.freq is None else q * rows.freq[own], q, codes, len(found))
         return Pile([KeyedSums(found, grams.reshape(len(found), side * side))])
 
     grams = reduce_rows(stack, source, task, Pile.__add__, names).total()

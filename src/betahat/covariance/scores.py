@@ -1,7 +1,7 @@
 """Q'e within each cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
 
@@ -10,14 +10,14 @@ import numpy as np
 from betahat.algebra.chunk import Chunk, feed
 from betahat.algebra.keyed import KeyedSums, Keys, summed
 from betahat.algebra.moments import Block, Layout, Levels
-from betahat.algebra.narrow import mixed
+from betahat.algebra.narrow import banded, mixed
 from betahat.covariance.one_table import in_one_table
 from betahat.kernels.double import Doubles
 from betahat.kernels.products import products_by_cell
 from betahat.kernels.run_loops import level_counts
 from betahat.model.cell_totals import cell_totals
 from betahat.model.partition import ClassSums, Partition, groups_of
-from betahat.model.quick_rows import RowsOf, quick_rows
+from betahat.model.quick_rows import RowsOf, centring, quick_rows
 from betahat.model.rows import Rows, reduce_rows, verify
 from betahat.model.sparse_rows import SparseRows, all_sparse_rows
 from betahat.model.stack import Stack
@@ -60,9 +60,7 @@ def cluster_scores(stack: Stack, source: Source, clusterings: Sequence[Sequence[
     if (quick := _in_float64(stack, source, clusterings)) is not None:
         return quick
     *coarser, names = clusterings
-    if (finest := _whitened_last(stack, source, names)) is None:
-        rows_of = quick_rows(stack)
-        finest = _of_many(stack, source, names, rows_of) or _by_batch(stack, source, names, rows_of)
+    finest = _whitened_last(stack, source, names) or _from_rows(stack, source, names)
     return [*(_merged(stack, finest, [names.index(name) - len(names) for name in some]) for some in coarser), finest]
 
 
@@ -73,6 +71,20 @@ def _merged(stack: Stack, scores: Scores, columns: Sequence[int]) -> Scores:
     sums = np.array([products_by_cell(ones, each, codes, count)[:, 0].T for each in scores.sums])
     leverages = None if scores.leverages is None else summed(scores.leverages[None], codes, count)[0]
     return Scores(keys, groups_of(stack, keys), leverages, sums)
+
+
+def _from_rows(stack: Stack, source: Source, names: Sequence[str]) -> Scores:
+    is_narrow = stack.is_single and stack.dimensions <= _NARROW
+    if not is_narrow and (centred := centring(stack)):
+        rows_of = centred.rows_of
+        scores = _of_many(stack, source, names, rows_of) or _by_batch(stack, source, names, rows_of, None)
+        return replace(scores, sums=banded(centred.whitener, scores.sums[0])[None])
+    rows_of = quick_rows(stack)
+    if many := _of_many(stack, source, names, rows_of):
+        return many
+    if is_narrow or rows_of is Rows:
+        return _by_batch(stack, source, names, Rows, _FEW_ROWS, whitens=not is_narrow)
+    return _by_batch(stack, source, names, rows_of, _FEW_QUICK_ROWS)
 
 
 def _of_many(stack: Stack, source: Source, names: Sequence[str], rows_of: RowsOf) -> Scores | None:
@@ -90,19 +102,20 @@ def _factors(rows: Rows[Stack]) -> tuple[Floats, Floats]:
     return rows.counted(rows.pearsons), rows.basis
 
 
-def _by_batch(stack: Stack, source: Source, names: Sequence[str], rows_of: RowsOf) -> Scores:
-    whitens = stack.dimensions > _NARROW or not stack.is_single
-    rows_of = rows_of if whitens else Rows
-    task = partial(_of_batch, names, _FEW_ROWS if rows_of is Rows else _FEW_QUICK_ROWS)
+def _by_batch(
+    stack: Stack, source: Source, names: Sequence[str], rows_of: RowsOf, few_rows: int | None, *, whitens: bool = True
+) -> Scores:
+    """A batch's raw columns are summed in place of its basis where each cluster has more than `few_rows`."""
+    task = partial(_of_batch, names, few_rows)
     total = reduce_rows(stack, source, task, add, names, whitens=whitens, rows_of=rows_of).total()
     shape = stack.response_count, stack.dimensions
     sums = total.values.T[: shape[0] * shape[1]].reshape(*shape, len(total.keys))
     return Scores(total.keys, groups_of(stack, total.keys), total.values[:, -1] if stack.absorber else None, sums)
 
 
-def _of_batch(names: Sequence[str], few_rows: int, rows: Rows[Stack]) -> ClassSums:
+def _of_batch(names: Sequence[str], few_rows: int | None, rows: Rows[Stack]) -> ClassSums:
     stack, clusters = rows.model, Partition(rows, names)
-    if _has_raw_scores(stack) and 0 < few_rows * clusters.size <= rows.batch.length:
+    if few_rows and _has_raw_scores(stack) and 0 < few_rows * clusters.size <= rows.batch.length:
         # So that clusters are whitened, and not rows.
         raw = _raw_scores(rows, clusters)
         if raw is not None:

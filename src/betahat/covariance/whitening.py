@@ -39,6 +39,16 @@ def whitened_gram(stack: Stack, gram: Doubles) -> Floats:
     return whitened
 
 
+def hardly_cancels(whitener: Floats, squares: Floats, whitened_squares: Floats | float) -> bool:
+    """Whether even cross-products that were summed in float64 can be whitened in it. `squares` are their diagonal."""
+    terms = np.einsum("ij,ij,j->i", whitener, whitener, squares)
+    return bool((terms <= _MOST_CANCELLATION * whitened_squares).all())
+
+
+def sandwiched(whitener: Floats, gram: Floats) -> Floats:
+    return banded(whitener, banded(whitener, gram).T)
+
+
 def _exactly(some: Doubles, gram: Doubles, whitener: Doubles) -> Floats:
     if 2 * some.shape[0] < whitener.shape[0]:
         return (whitener @ (gram.T @ some.T)).hi.T
@@ -58,7 +68,7 @@ def _in_float64(whitener: Doubles, gram: Doubles) -> tuple[Floats, Floats]:
     left.add(np.arange(width), -first / first[0], RowSums.of(first[None]), np.zeros(width, np.int64))
     rest, of_rest = np.ascontiguousarray(left.numbers.hi[1:, 1:]), whitener.hi[:, 1:]
     along_first = (whitener @ first[:, None]).hi / np.sqrt(first.hi[0])
-    whitened = banded(of_rest, banded(of_rest, rest).T)
+    whitened = sandwiched(of_rest, rest)
     whitened += along_first * along_first.T
     return whitened, _length_of_terms(of_rest, rest)
 

@@ -5,6 +5,7 @@ Columns are centred first, since it is mostly their means that cancel.
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,6 +46,8 @@ class _Plan:
     columns: Sequence[int]
     #: Of those; 0 for the constant, and for all if there is none.
     means: Floats
+    #: About the means.
+    squares: Floats
     #: Combinations of X's centred columns: the coordinates, and what turns each centred response into its residual.
     whitener: Floats
     #: None if too much would cancel, or factors are looked up.
@@ -63,6 +66,23 @@ def quick_rows(stack: Stack) -> RowsOf:
         return partial(_QuickRows, plan)
     combinations = plan.whitener if plan.negated_fit is None else np.hstack([plan.whitener, plan.negated_fit])
     return partial(_QuickGroupRows, TrianglesByCell(combinations), plan)
+
+
+class Centring(NamedTuple):
+    """Rows whose basis is X's columns, only centred. Sums of it can be whitened afterwards."""
+
+    rows_of: RowsOf
+    whitener: Floats
+    #: Of the centred columns.
+    squares: Floats
+
+
+def centring(stack: Stack) -> Centring | None:
+    """For one fit of many numeric columns, if little cancels."""
+    is_plain = stack.is_single and stack.solution.full_rank and not stack.design.factors
+    if not is_plain or (plan := _plan(stack)) is None:
+        return None
+    return Centring(partial(_CentredRows, plan), plan.whitener, plan.squares[: stack.coding.width])
 
 
 def _plan(stack: Stack) -> _Plan | None:
@@ -98,7 +118,9 @@ def _plan(stack: Stack) -> _Plan | None:
     limits = _MOST_CANCELLATION**2 * stack.solution.response_squares
     either_cancels = cancels | ~(terms + squares[..., width:] <= limits).all(-1)
     fit, exceptions = (negated_fit, either_cancels) if _are_few(stack, either_cancels) else (None, cancels)
-    return _Plan(range(gram.shape[-2]), centres.hi, whitener, fit, exceptions=exceptions if exceptions.any() else None)
+    return _Plan(
+        range(gram.shape[-2]), centres.hi, squares, whitener, fit, exceptions=exceptions if exceptions.any() else None
+    )
 
 
 def _are_few(stack: Stack, groups: Mask) -> bool:
@@ -127,7 +149,7 @@ def _beside_factors(stack: Stack, plain: Sequence[int], means: Floats, squares: 
     if len(blocks) == 2 and blocks[1].columns == (0,) and not blocks[1].bundle:
         by_cell = Doubles(*raw[..., len(blocks[0].columns) :]) + Doubles(*raw[..., :1])
         adding = partial(_looked_up, by_cell.hi, blocks[1].factors)
-    return _Plan(numeric, means[numeric], of_numbers.hi, None, adding)
+    return _Plan(numeric, means[numeric], squares[numeric], of_numbers.hi, None, adding)
 
 
 def _combined(raw: Floats, chunk: Chunk) -> Floats:
@@ -182,6 +204,12 @@ class _QuickRows(Rows[Stack]):
         residuals = mixed(self._plan.negated_fit, self._centred[:width])
         residuals += self._centred[width:]
         return residuals
+
+
+class _CentredRows(_QuickRows):
+    @lazy
+    def whitened(self) -> Floats:
+        return self._centred[: self.model.coding.width]
 
 
 class _QuickGroupRows(_QuickRows):
