@@ -107,6 +107,35 @@ def test_partial_fit_equals_one_fit(cuts, two, first):
     assert_same(model, linear_model.LinearRegression().fit(X, y, weights))
 
 
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("pickled", [False, True])
+def test_many_outputs_with_dependent_columns_in_parts(form, pickled):
+    rng = np.random.default_rng(0)
+    X, y = np.eye(30)[rng.integers(0, 30, 600)], rng.normal(size=(600, 90)) + 5000 * (np.arange(90) % 2)
+    model = LinearRegression().fit(form(X[:400]), y[:400])
+    assert_same(model, linear_model.LinearRegression().fit(X[:400], y[:400]))
+    model = pickle.loads(pickle.dumps(model)) if pickled else model
+    theirs = linear_model.LinearRegression().fit(X, y)
+    assert_same(model.partial_fit(form(X[400:]), y[400:]), theirs)
+    np.testing.assert_allclose([fit.rss for fit in model.fit_], ((y - theirs.predict(X)) ** 2).sum(0), rtol=1e-9)
+
+
+def test_ill_conditioned_outputs_get_their_second_pass():
+    X = np.vander(np.arange(1.0, 41), 11, increasing=True)[:, 1:]
+    y = np.column_stack([X @ np.ones(10) + 1, np.sin(X[:, 0])])
+    model = LinearRegression().fit(X, y)
+    for k, response in enumerate(y.T):
+        coef, se = exact_ols(np.column_stack([np.ones(40), X]), response)
+        assert digits([model.intercept_[k], *model.coef_[k]], coef, se) > 13
+
+
+def test_the_data_may_be_changed_before_the_full_fit_is_asked_for():
+    X = np.random.default_rng(0).normal(size=(50, 2))
+    model = LinearRegression().fit(X, X @ [2.0, 3.0])
+    X[:] = 7
+    np.testing.assert_allclose(pickle.loads(pickle.dumps(model)).fit_.coef, [0, 2, 3], atol=1e-14)
+
+
 @pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
 def test_frames_name_the_full_fit(frame):
     X, y, _ = problem()

@@ -3,19 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
-from dataclasses import replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
-from betahat.covariance.covariance import classical
+from betahat.algebra.moments import Moments
 from betahat.design.design import Design, columns_used
 from betahat.design.roles import Roles
-from betahat.inference.estimates import Estimates, Origin
-from betahat.inference.geometry import solutions
+from betahat.inference.estimates import Origin
+from betahat.inference.outputs import Outputs, folded_together
 from betahat.model.interpolation import interpolation
-from betahat.model.model import Model, refined, solved
 from betahat.model.request import array_formula, column_for
 from betahat.model.summing import accumulate
 from betahat.results.fit import Fit, estimates_of
@@ -23,7 +21,6 @@ from betahat.sources.base import MemorySource, Source
 from betahat.sources.columns import JoinedSource
 from betahat.sources.matrix import SideBySide, is_sparse, matrix_source
 from betahat.sources.opening import as_frame
-from betahat.storage.pooling import pooled
 from betahat.support.arrays import Array, Floats, as_floats
 from betahat.support.errors import BetahatError, DataError, UsageError, missing_extra
 from betahat.support.limits import MAX_COLUMNS
@@ -43,6 +40,12 @@ _SPARSE = ("csr", "csc", "coo")
 _FEW_COLUMNS = 48
 
 
+class _Earlier(NamedTuple):
+    moments: Moments
+    intercept: bool
+    weights: str | None
+
+
 class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
     """Ordinary least squares, in place of `sklearn.linear_model.LinearRegression`.
 
@@ -55,6 +58,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
     """
 
     _fits: Fit | list[Fit]
+    #: With the number of y's dimensions. An estimator that was unpickled has only the fits.
+    _outputs: tuple[Outputs, int]
 
     def __init__(self, *, fit_intercept: bool = True, copy_X: bool = True, n_jobs: int | None = None) -> None:
         self.fit_intercept = fit_intercept
@@ -64,18 +69,30 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
     def fit(self, X: "Matrix", y: "Matrix", sample_weight: "Values | None" = None) -> Self:
         """Fit these rows, and forget any earlier ones."""
         # If this fails, the old coefficients must not stay beside the new columns' names.
-        for name in "_fits", "_postponed", "coef_", "intercept_", "rank_":
+        for name in "_fits", "_outputs", "_postponed", "coef_", "intercept_", "rank_":
             self.__dict__.pop(name, None)
         return self if self._interpolate(X, y, sample_weight) else self.partial_fit(X, y, sample_weight)
 
     @property
     def fit_(self) -> Fit | list[Fit]:
-        """With more columns than rows, this is computed on first use, from a copy of the data."""
+        """Made on first use: with more columns than rows, from a copy of the data."""
+        self._catch_up()
+        if "_fits" not in self.__dict__:
+            outputs, dimensions = self._outputs
+            fits = list(map(Fit, outputs.estimates()))
+            self._fits = fits if dimensions == 2 else fits[0]
+        return self._fits
+
+    def _catch_up(self) -> None:
         if postponed := self.__dict__.get("_postponed"):
             unfitted, *data = postponed
-            self._fits = unfitted.partial_fit(*data).fit_
+            self._outputs = unfitted.partial_fit(*data)._outputs
             self.__dict__.pop("_postponed", None)
-        return self._fits
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Full fits pickle in a form that later releases open, and without the rows."""
+        fits = {"_fits": self.fit_} if "_outputs" in self.__dict__ else {}
+        return {name: value for name, value in (super().__getstate__() | fits).items() if name != "_outputs"}
 
     def _interpolate(self, X: Any, y: Any, sample_weight: Any) -> bool:
         """Fit by the smaller system, if there are more columns than rows. Bad input is left for `partial_fit`."""
@@ -106,36 +123,34 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         """Add these rows. The result is that of one fit to all the rows so far."""
         if not isinstance(self.fit_intercept, bool | np.bool_):
             raise UsageError(f"fit_intercept={self.fit_intercept!r} must be True or False.")
-        earlier = self._models()
+        earlier = self._so_far()
         X, y, sample_weight = map(_unmasked, (X, y, sample_weight))
         with _as_data_errors():
-            x, y = self._columns(X, y, earlier), self._responses(y)
+            x, y = self._columns(X, y, reset=earlier is None), self._responses(y)
             arrays: dict[str, Any] = {}
             weights = column_for("weights", _weights(sample_weight, x.length), arrays)
-        self._require_like(earlier, y)
+        if earlier:
+            self._require_like(earlier, y)
         both = SideBySide(x, matrix_source(y, "y"))
         source: Source = JoinedSource(both, arrays) if arrays else both
         source.threads = self._threads()
+        design = self._design(x, both.response_names, weights)
         try:
-            moments = accumulate(self._design(x, both.response_names, weights), source)
+            moments = accumulate(design, source, len(design.products) + 1 if y[0].size > 1 else None)
         except DataError:
             # The pass itself finds NaN and infinity, so X is searched for them only once it has failed.
             with _as_data_errors():
                 check_array(X, accept_sparse=_SPARSE, estimator=self, input_name="X")
             raise
-        fits = []
-        for k, response in enumerate(both.response_names):
-            design = self._design(x, (response,), weights)
-            own = moments.of_response(design.layout, k)
-            if earlier:
-                model = pooled(replace(earlier[k], design=design) if weights else earlier[k], [own])
-            elif not moments.tally.used:
-                raise DataError("Every sample_weight is zero, so there is nothing to fit. Give some rows weight.")
-            else:
-                model = refined(solved(design, own), source)
-            origin = Origin(pandas=x.index is not None)
-            fits.append(Fit(Estimates(model, classical(model), origin, None if earlier else source)))
-        self._publish(fits, y.ndim)
+        if earlier:
+            moments, design = (
+                earlier.moments + moments,
+                self._design(x, both.response_names, weights or earlier.weights),
+            )
+        elif not moments.tally.used:
+            raise DataError("Every sample_weight is zero, so there is nothing to fit. Give some rows weight.")
+        origin = Origin(pandas=x.index is not None)
+        self._publish(Outputs(design, moments, None if earlier else source, origin, source.threads), y.ndim)
         return self
 
     def predict(self, X: "Matrix") -> Floats:
@@ -154,17 +169,24 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         tags.input_tags.sparse = True
         return tags
 
-    def _models(self) -> list[Model]:
-        fits = getattr(self, "fit_", [])
-        return [estimates_of(fit).model for fit in (fits if isinstance(fits, list) else [fits])]
+    def _so_far(self) -> _Earlier | None:
+        self._catch_up()
+        if "_outputs" in self.__dict__:
+            design, moments = self._outputs[0].design, self._outputs[0].moments
+        elif "_fits" in self.__dict__:
+            models = [estimates_of(fit).model for fit in (self._fits if isinstance(self._fits, list) else [self._fits])]
+            design, moments = models[0].design, folded_together([model.moments for model in models])
+        else:
+            return None
+        return _Earlier(moments, design.formula.intercept, design.roles.weights)
 
-    def _columns(self, X: Any, y: Any, earlier: list[Model]) -> MemorySource:
+    def _columns(self, X: Any, y: Any, *, reset: bool) -> MemorySource:
         """X where it lies: a frame of numbers is not gathered into an array."""
         frame = as_frame(X) if hasattr(X, "columns") else None
         if frame is None or not (frame.length and frame.names) or {*frame.kinds(frame.names)} != {"number"}:
             frame, options = None, {"accept_sparse": _SPARSE, "ensure_all_finite": False}
             values = check_array(X, estimator=self, input_name="X", **options)
-        validate_data(self, X if hasattr(X, "columns") else values, y, reset=not earlier, skip_check_array=True)
+        validate_data(self, X if hasattr(X, "columns") else values, y, reset=reset, skip_check_array=True)
         names = getattr(self, "feature_names_in_", None)
         if frame is not None and names is not None and list(names) == list(frame.names):
             return frame
@@ -175,10 +197,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         checked: Array = check_array(y, ensure_2d=False, estimator=self, input_name="y")
         return checked
 
-    def _require_like(self, earlier: list[Model], y: Array) -> None:
-        if earlier and y[0].size != len(earlier):
-            raise DataError(f"y has {y[0].size} columns, but had {len(earlier)} before. To start again, call fit().")
-        if earlier and earlier[0].design.formula.intercept != self.fit_intercept:
+    def _require_like(self, earlier: _Earlier, y: Array) -> None:
+        if y[0].size != (count := earlier.moments.folded_away + 1):
+            raise DataError(f"y has {y[0].size} columns, but had {count} before. To start again, call fit().")
+        if earlier.intercept != self.fit_intercept:
             raise UsageError("fit_intercept has changed since the earlier rows. To start again, call fit().")
 
     def _threads(self) -> int | None:
@@ -198,14 +220,13 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         roles = Roles(weights, missing="raise")
         return Design(formula, roles, ["number"] * len(columns_used(formula, roles)))
 
-    def _publish(self, fits: list[Fit], dimensions: int) -> None:
-        slopes = slice(int(self.fit_intercept), None)
-        coef = np.array([solutions(estimates_of(fit).model, slopes).min_norm for fit in fits])
+    def _publish(self, outputs: Outputs, dimensions: int) -> None:
+        coef, self.rank_ = outputs.coefficients()
         shaped = slice(None) if dimensions == 2 else 0
-        self._fits = fits if dimensions == 2 else fits[0]
-        self.coef_ = np.ascontiguousarray(coef[shaped, slopes])
+        self.coef_ = np.ascontiguousarray(coef[shaped, int(self.fit_intercept) :])
         self.intercept_ = coef[shaped, 0] if self.fit_intercept else 0.0
-        self.rank_ = fits[0].df_model
+        self._outputs = outputs, dimensions
+        self.__dict__.pop("_fits", None)
 
 
 @contextmanager

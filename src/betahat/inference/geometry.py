@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from betahat.algebra.solution import Solution
 from betahat.inference.estimates import Estimates
 from betahat.kernels.double import Doubles
 from betahat.model.auxiliary import sparse_basis
@@ -92,17 +93,24 @@ def normal_equations(model: Model) -> NormalEquations:
     return NormalEquations(gram[:-1, :-1], gram[:-1, -1])
 
 
-def solutions(model: Model, penalised: Any = slice(None)) -> Solutions:
-    """`penalised` picks the coefficients whose norm is made least."""
-    solution = model.solution
-    basic, aliased = np.nan_to_num(solution.estimates()), np.flatnonzero(~solution.kept)
-    exponents = solution.scaling.columns[: solution.terms]
-    null = np.ldexp(solution.rows.hi[aliased, : solution.terms], exponents[aliased, None] - exponents).T
-    null /= np.abs(null).max(0, initial=0)
-    basis, triangle = np.linalg.qr(null[penalised])
-    shortest = basic - null @ np.linalg.solve(triangle, basis.T @ basic[penalised])
+def solutions(model: Model) -> Solutions:
+    null = _null_vectors(model.solution)
     # Rounding in the QR must not touch coefficients that are in no dependency.
-    return Solutions(shortest, np.linalg.qr(null)[0] * null.any(1)[:, None] + 0.0)
+    null_space = np.linalg.qr(null)[0] * null.any(1)[:, None] + 0.0
+    return Solutions(shortest(model.solution, model.solution.estimates()), null_space)
+
+
+def _null_vectors(solution: Solution) -> Floats:
+    aliased, exponents = np.flatnonzero(~solution.kept), solution.scaling.columns[: solution.terms]
+    null: Floats = np.ldexp(solution.rows.hi[aliased, : solution.terms], exponents[aliased, None] - exponents).T
+    return null / np.abs(null).max(0, initial=0)
+
+
+def shortest(solution: Solution, estimates: Floats, penalised: slice = slice(None)) -> Floats:
+    """The minimiser whose `penalised` coefficients have the least norm. Each column of estimates gives its own."""
+    basic, null = np.nan_to_num(estimates), _null_vectors(solution)
+    basis, triangle = np.linalg.qr(null[penalised])
+    return np.asarray(basic - null @ np.linalg.solve(triangle, basis.T @ basic[penalised]))
 
 
 def estimable(model: Model, rows: Any) -> bool | Mask:

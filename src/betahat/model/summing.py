@@ -1,9 +1,13 @@
 """The one pass, and what its moments show before they are solved."""
 
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
+from betahat.algebra.folded import unfolded_columns
 from betahat.algebra.moments import Moments
 from betahat.design.design import Design, label
 from betahat.design.screening import batch_moments
@@ -25,17 +29,22 @@ def merged(design: Design, first: Moments, second: Moments) -> Moments:
     return first + second
 
 
-def accumulate(design: Design, source: Source) -> Moments:
-    """The one pass."""
+def accumulate(design: Design, source: Source, lead: int | None = None) -> Moments:
+    """The one pass. The columns from `lead` on are folded."""
     if len(design.products) > _NARROW:
         from betahat.design.sparse_pass import sparse_moments
 
         if found := sparse_moments(design, source):
-            return found
+            return found if lead is None else _folded(found, lead)
         source = _within_memory(source, len(design.products))
-    task, merge = partial(batch_moments, design), partial(merged, design)
+    task, merge = partial(batch_moments, design, lead=lead), partial(merged, design)
     moments: Moments = source.reduce(design.names, task, merge, design.batch_rows)
     return moments
+
+
+def _folded(moments: Moments, lead: int) -> Moments:
+    side = len(moments.shift)
+    return replace(moments, tables={(0, 0): moments.tables[0, 0][np.c_[:side], unfolded_columns(side, lead + 1)]})
 
 
 def _within_memory(source: Source, columns: int) -> Source:
