@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import copy, deepcopy
+from functools import lru_cache
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -143,10 +144,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
                 check_array(X, accept_sparse=_SPARSE, estimator=self, input_name="X")
             raise
         if earlier:
-            moments, design = (
-                earlier.moments + moments,
-                self._design(x, both.response_names, weights or earlier.weights),
-            )
+            moments = earlier.moments + moments
+            design = self._design(x, both.response_names, weights or earlier.weights)
         elif not moments.tally.used:
             raise DataError("Every sample_weight is zero, so there is nothing to fit. Give some rows weight.")
         origin = Origin(pandas=x.index is not None)
@@ -214,11 +213,8 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         return int(min(jobs, cores) if jobs > 0 else max(cores + 1 + jobs, 1))
 
     def _design(self, x: MemorySource, responses: tuple[str, ...], weights: str | None) -> Design:
-        # Unlike in ols(), a column of ones is not taken for the intercept: later rows may hold other values.
         positional = not hasattr(self, "feature_names_in_")
-        formula = array_formula(tuple(x.names), responses, bool(self.fit_intercept), None, positional)
-        roles = Roles(weights, missing="raise")
-        return Design(formula, roles, ["number"] * len(columns_used(formula, roles)))
+        return _design_of(tuple(x.names), responses, bool(self.fit_intercept), positional, weights)
 
     def _publish(self, outputs: Outputs, dimensions: int) -> None:
         coef, self.rank_ = outputs.coefficients()
@@ -227,6 +223,15 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type
         self.intercept_ = coef[shaped, 0] if self.fit_intercept else 0.0
         self._outputs = outputs, dimensions
         self.__dict__.pop("_fits", None)
+
+
+@lru_cache(4)
+def _design_of(
+    names: tuple[str, ...], responses: tuple[str, ...], intercept: bool, positional: bool, weights: str | None
+) -> Design:
+    # Unlike in ols(), a column of ones is not taken for the intercept: later rows may hold other values.
+    formula, roles = array_formula(names, responses, intercept, None, positional), Roles(weights, missing="raise")
+    return Design(formula, roles, ["number"] * len(columns_used(formula, roles)))
 
 
 @contextmanager

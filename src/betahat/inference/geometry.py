@@ -96,14 +96,15 @@ def normal_equations(model: Model) -> NormalEquations:
 def solutions(model: Model) -> Solutions:
     null = _null_vectors(model.solution)
     # Rounding in the QR must not touch coefficients that are in no dependency.
-    null_space = np.linalg.qr(null)[0] * null.any(1)[:, None] + 0.0
+    null_space = np.linalg.qr(null)[0] * null.any(1, keepdims=True) + 0.0
     return Solutions(shortest(model.solution, model.solution.estimates()), null_space)
 
 
 def _null_vectors(solution: Solution) -> Floats:
     aliased, exponents = np.flatnonzero(~solution.kept), solution.scaling.columns[: solution.terms]
     null: Floats = np.ldexp(solution.rows.hi[aliased, : solution.terms], exponents[aliased, None] - exponents).T
-    return null / np.abs(null).max(0, initial=0)
+    null /= np.abs(null).max(0, initial=0)
+    return null
 
 
 def shortest(solution: Solution, estimates: Floats, penalised: slice = slice(None)) -> Floats:

@@ -18,7 +18,7 @@ from betahat.model.doubts import in_doubt
 from betahat.model.model import Model, refined, solve_coded, solved
 from betahat.model.summing import total_squares
 from betahat.sources.base import Source
-from betahat.support.arrays import Floats
+from betahat.support.arrays import Array, Floats
 from betahat.support.errors import ChangedDataError
 
 #: With no more amplification than this, the moments alone give the coefficients to 10⁻²⁰ of their scale.
@@ -63,6 +63,7 @@ class Outputs:
             df = np.full(count, self.moments.tally.nobs - np.count_nonzero(solution.kept))
             total = total_squares(self.moments, intercept, np.arange(-count, 0)).hi
             for response in np.flatnonzero(in_doubt(each, df, total, lambda: self._coding.kinship)).tolist():
+                # The second pass may also find a higher rank.
                 solution = self._model(response).solution
                 coef[response] = shortest(solution, solution.estimates(), slopes)
         return coef, int(np.count_nonzero(solution.kept[slopes]))
@@ -72,7 +73,7 @@ def folded_together(each: Sequence[Moments]) -> Moments:
     """The folded moments of responses that were fitted to one X."""
     first, tables = each[0], [moments.tables[0, 0] for moments in each]
 
-    def with_all(parts: Sequence[Floats]) -> Floats:
+    def with_all(parts: Sequence[Array]) -> Array:
         return np.concatenate([parts[0], *(part[-1:] for part in parts[1:])])
 
     table = Doubles(with_all([table.hi for table in tables]), with_all([table.lo for table in tables]))
