@@ -119,3 +119,21 @@ def test_robust_errors_of_several_panels():
     fits = bh.ols(X=X, y=Y, vcov="HC3")
     np.testing.assert_allclose(fits.se, np.sqrt(influence**2 @ adjusted**2).T, rtol=1e-12)
     np.testing.assert_allclose(fits.resid, Y - design @ influence @ Y, atol=1e-13)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "w"}, {"sigma": "w"}])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_windows_in_which_the_response_stands_still(options, intercept):
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=60), "y": np.repeat([0, 0.1, 0, 7], 15), "w": rng.uniform(1, 2, 60)})
+    fits = bh.ols_rolling(f"y ~ {int(intercept)} + x", data, window=5, **options)
+    for end in range(4, 60):
+        rows = data[end - 4 : end + 1]
+        X = np.column_stack([np.ones(5), rows.x])[:, 1 - intercept :]
+        root = rows.w.to_numpy() ** (0.5 if "weights" in options else -len(options))
+        inverse = np.linalg.pinv(X * root[:, None])
+        coef = inverse @ (rows.y * root)
+        spread = 1 if "sigma" in options else np.linalg.norm((rows.y - X @ coef) * root) / np.sqrt(4 - intercept)
+        np.testing.assert_allclose(fits.coef[end], coef, atol=1e-12)
+        np.testing.assert_allclose(fits.se[end], spread * np.linalg.norm(inverse, axis=1), atol=1e-12)
+    assert fits.sigma[14] == 0 and np.isnan(fits.r2[14])

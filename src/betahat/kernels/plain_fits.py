@@ -38,6 +38,7 @@ _SIZE, _NOISE, _INVERSE = 0, STEP, 2 * STEP
 _NOTE = 3 * STEP
 #: A coefficient whose term is this share of the others is only the arithmetic's rounding.
 _DUST = 2.0**-100
+_NOTHING = 2.0**-1022
 
 
 def workspace_size(side: int) -> int:
@@ -53,10 +54,10 @@ def _take(source: int, stride: int, target: int, size: int) -> None:
 
 @helper
 def _eliminate(space: Any, intercept: int) -> Any:
-    """Gives 1 where every pivot is clear of rounding; and the size of the terms in the response's residual."""
+    """Gives 1 where X's pivots are clear of rounding; and the response's tolerance, and the size of its terms."""
     upper, combos, notes, gap, side = space
     zero, one = splat(0.0), splat(1.0)
-    clear, size, row = one, zero, upper
+    clear, tolerance, size, row = one, zero, zero, upper
     for k in range(side):
         pivot, own = load_double(row, gap), combos + STEP * side * k
         size, noise = load(notes + _NOTE * k + _SIZE), load(notes + _NOTE * k + _NOISE)
@@ -65,9 +66,9 @@ def _eliminate(space: Any, intercept: int) -> Any:
             noise = noise + multiple * load(notes + _NOTE * j + _NOISE)
             size = size + multiple * load(notes + _NOTE * j + _SIZE) if j >= intercept else size
         tolerance = splat(MARGIN) * (noise + splat(math.sqrt(MOMENT_ERROR)) * size)
-        clear = if_greater(high(pivot), tolerance * tolerance, clear, zero)
         if k == side - 1:
             break
+        clear = if_greater(high(pivot), tolerance * tolerance, clear, zero)
         reciprocal, at = double(one, zero) / pivot, row + STEP * (side - k)
         store(notes + _NOTE * k + _INVERSE, high(reciprocal))
         for j in range(k):
@@ -86,7 +87,7 @@ def _eliminate(space: Any, intercept: int) -> Any:
                 )
             store_double(other + STEP * k, gap, factor + load_double(other, gap) if k < intercept else factor)
         row += STEP * (side - k)
-    return clear, size
+    return clear, tolerance, size
 
 
 @helper
@@ -131,7 +132,8 @@ def solve_plain(
     """`sums` and `shifts` are as `window_moments` leaves them. They, `df`, `plain` and `precise` have room to spare.
 
     `precise` (halves × coefficients × fits) gets the coefficients in double-double. `plain` is 1 where the results
-    stand: the error is `margin` times smaller than the noise, and no variance is inflated more than is allowed.
+    stand: the error is `margin` times smaller than the noise or the response is constant, and no variance is inflated
+    more than is allowed.
     """
     fits, terms = coef.shape
     side, line = terms + 1, 8 * sums.shape[2]
@@ -158,14 +160,19 @@ def solve_plain(
             store(notes + _NOTE * j + _NOISE, error)
             store_double(combos + STEP * side * j, gap, double(-shift, zero))
         total = load_double(last, gap)
+        # The shift is one of the window's own values, so this is 0 for a response that stands still.
+        movement = magnitude(high(total)) + magnitude(load(moments + STEP * (side - intercept)))
         if intercept:
             summed = load_double(upper + STEP * terms, gap)
             total = total - summed * summed / load_double(upper, gap)
-        stands, size = _eliminate((upper, combos, notes, gap, side), intercept)
+        clear, tolerance, size = _eliminate((upper, combos, notes, gap, side), intercept)
 
         rss, degrees = load_double(last, gap), load(address(df) + 8 * first)
         spread = root(high(rss) / degrees)
-        stands = if_greater(degrees, zero, if_greater(spread, size * relative_error, stands, zero), zero)
+        noisy = if_greater(
+            high(rss), tolerance * tolerance, if_greater(spread, size * relative_error, clear, zero), zero
+        )
+        stands = if_greater(degrees, zero, if_greater(splat(_NOTHING), movement, clear, noisy), zero)
         for j in range(terms):
             scale, place = root(load(notes + _NOTE * j + _INVERSE)), 8 * (terms * first + j)
             if j >= intercept:
@@ -176,7 +183,7 @@ def solve_plain(
             store_double(address(precise) + precise.strides[1] * j + 8 * first, precise.strides[0], value)
             _give(high(value), spare, address(coef) + place, 8 * terms, count)
             _give(scale * spread, spare, address(se) + place, 8 * terms, count)
-        share = larger(high(total - rss) / high(total), zero)
+        share = larger(zero, high(total - rss) / high(total))
         _give(if_greater(share, one, one, share), spare, address(r2) + 8 * first, 8, count)
         _give(spread, spare, address(sigma) + 8 * first, 8, count)
         store(address(plain) + 8 * first, stands)

@@ -96,6 +96,9 @@ class WindowSolver:
             self._predict_next(fits, precise)
         else:
             self._predict(*self.bounds.predicted_by(fits), ~self.early[fits], precise)
+        if self.coding.design.roles.sigma is not None:
+            # An exact fit then has errors all the same.
+            plain[: block.count] *= results.sigma[fits] > 0
         return np.flatnonzero((plain[: block.count] == 0) & ~self.early[fits])
 
     def _fit_any(self, fits: Fits, gram: Doubles, shifts: Floats) -> None:
