@@ -106,3 +106,15 @@ def test_a_level_that_one_cluster_holds_among_many_levels(is_confined, levels):
         data.loc[data.f == 17, "id"] = 5
     fit = quietly(bh.ols, "y ~ C(f)", data, vcov=BY_ID)
     assert untested(fit) == (["C(f)[17]"] if is_confined else [])
+
+
+@pytest.mark.parametrize("treated", [False, True])
+def test_levels_within_one_cluster_among_many(treated):
+    """Levels from 150 on each lie in one cluster. Both columns sum to 0 in every level."""
+    rng = np.random.default_rng(0)
+    level, firm, x = np.arange(6400) // 40, rng.integers(0, 400, 3200).repeat(2), rng.normal(size=3200)
+    firm = np.where(level >= 150, level, firm)
+    pairs = np.tile([1.0, -1.0], 3200)
+    data = {"y": rng.normal(size=6400), "x": x.repeat(2) * pairs, "z": (firm == 3) * pairs, "f": level, "firm": firm}
+    fit = bh.ols("y ~ C(f) + x" + (" + z" if treated else ""), data, vcov=bh.Cluster("firm"))
+    assert np.flatnonzero(np.isnan(fit.p)).tolist() == [*range(150, 160), *([161] if treated else [])]

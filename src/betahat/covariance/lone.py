@@ -14,6 +14,7 @@ from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.algebra.moments import Moments
 from betahat.algebra.narrow import cross
 from betahat.covariance.directions import Marked
+from betahat.covariance.nested_cells import nested_cells
 from betahat.covariance.reweighted import moments_of_sample, moments_under, reweighted
 from betahat.covariance.scores import Clusters
 from betahat.covariance.whitening import moments_suffice
@@ -30,6 +31,8 @@ from betahat.support.arrays import Array, Codes, Floats, Mask
 
 #: A share of a direction's squares that is below this is rounding.
 _NOTHING = 1e-12
+#: Directions that are known to be lone are given this many times that, to see whether any others lack scores.
+_CLEARLY = 1e9
 #: With absorbed effects, only clusters that hold this share of some direction's squares are suspected. With less, the
 #: other clusters give most of its variance.
 _SUSPECT_SHARE = 0.2
@@ -85,9 +88,14 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters:
     )
     limits = _NOTHING * np.einsum("gii->g", shares)[:, None] + 1e-24
     shares = shares + ~live[..., None] * np.eye(stack.dimensions)
-    if _is_definite(shares - limits[..., None] * np.eye(stack.dimensions)) or _is_ruled_out(
-        stack, source, names, clusters
-    ):
+    beyond_limits = shares - limits[..., None] * np.eye(stack.dimensions)
+    if _is_definite(beyond_limits):
+        return _nothing(stack)
+    if stack.dimensions >= _WIDE and stack.design.factors and live.any() and moments_suffice(stack):
+        known = nested_cells(stack, source, names, clusters.keys)
+        if len(known) and _is_definite(beyond_limits + _CLEARLY * limits[..., None] * (known.T @ known)):
+            return Marked(known, np.zeros(len(known), np.int32))
+    if _is_ruled_out(stack, source, names, clusters):
         return _nothing(stack)
     suspects = _null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
