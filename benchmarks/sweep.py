@@ -67,7 +67,7 @@ def our_answer(job, data):
         case "anova":
             return (np.asarray(fit.anova(1)["sum_sq"])[:-1],)
         case "intervals":
-            return columns(fit.predict(data, interval="prediction"), "fit", "low", "high")
+            return columns(fit.predict(interval="prediction"), "fit", "low", "high")
         case "influence":
             return columns(fit.influence(), "hat", "cooks_distance", f"dfbetas[{fit.names[-1]}]")
     return (fit.resid,)

@@ -217,3 +217,10 @@ def test_arguments_and_results_of_a_kernel():
         _sample(whole, table, 2**63, 1.0)
     with pytest.raises(RuntimeError, match="_sample"):
         _sample(whole, table, 0, 1.0)
+
+
+def test_a_small_fit_loads_nothing_slow_that_it_does_not_need():
+    code = "import sys, betahat as bh; bh.ols(X=[1, 2, 3], y=[1, 2, 2]).se; print(*sys.modules)"
+    for _ in range(2):
+        done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=600, check=True)
+    assert not {"scipy", "polars", "logging", "hashlib", "betahat.sources.files"}.intersection(done.stdout.split())

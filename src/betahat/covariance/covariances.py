@@ -1,7 +1,6 @@
 """What an estimator finds for all the fits of a stack."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,6 +10,7 @@ from betahat.covariance.directions import VANISHED, Marked, quadratic, rounding
 from betahat.kernels.products import products_by_cell
 from betahat.model.stack import Stack
 from betahat.support.arrays import Array, Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 
 if TYPE_CHECKING:
     from betahat.covariance.satterthwaite import Degrees
@@ -48,7 +48,7 @@ class Wordings(NamedTuple):
         return Wordings(distinct, which)
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Covariances:
     #: groups × responses × coordinates × coordinates, in working units; not finite where it is undefined.
     meat: Floats

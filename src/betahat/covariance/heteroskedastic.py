@@ -16,6 +16,7 @@ from betahat.model.rows import Rows, reduce_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.errors import listing
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 HC_KINDS = ("HC0", "HC1", "HC2", "HC3", "HC4", "HC4m", "HC5")
 
 
-@dataclass
+@record()
 class _Meat:
     matrices: Floats
     #: The rows of Q that have leverage 1, and where they are in each group.

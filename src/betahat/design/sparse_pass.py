@@ -1,6 +1,6 @@
 """The moments of a sparse X, from its entries alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from betahat.kernels.double import Doubles
 from betahat.kernels.sparse import CrossProducts
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 from betahat.support.memory import refuse_beyond_memory
 
 #: With a larger share of entries than this, dense rows are quicker.
@@ -24,7 +25,7 @@ _LARGEST, _SMALLEST = 2.0**100, 2.0**-100
 _BATCHES = 8
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class SparseColumns:
     layout: Layout
     #: The model without these columns.

@@ -1,7 +1,6 @@
 """Rows L over the coefficients, plus constants: what every mean, comparison, slope and estimate comes down to."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,9 +10,10 @@ from betahat.inference.distributions import t_critical, t_statistic, t_two_sided
 from betahat.kernels.double import Doubles
 from betahat.model.model import Model
 from betahat.support.arrays import Floats, Mask
+from betahat.support.classes import record
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Combinations:
     """Whitened once, so that differences of them cost only a subtraction."""
 

@@ -1,6 +1,6 @@
 """Confidence and prediction intervals for new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,13 +14,14 @@ from betahat.model.rows import Rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError, LimitError
 
 #: Under a robust covariance, this many absorbed levels take one pass; and the most levels × fitted rows.
 _LEVELS_AT_ONCE, _MOST_WORK = 128, 2**31
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Interval:
     kind: str
     level: float

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
@@ -26,12 +26,13 @@ from betahat.model.stack import Stack
 from betahat.sources.array_options import array_option
 from betahat.sources.base import Batch, Column, Numbers, Source, is_short, plain_values
 from betahat.support.arrays import Array, Floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, counted, listing, quoted, require_choice, warn
 
 OUTPUTS = ("fit", "se", "low", "high")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Asked:
     """What a call to predict was given, besides the rows."""
 
@@ -61,7 +62,7 @@ class Gap(NamedTuple):
         return Gap(self.rows + later.rows, self.where or later.where)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Predictor:
     """Predicts one batch at a time."""
 

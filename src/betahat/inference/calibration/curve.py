@@ -1,7 +1,6 @@
 """A fit as a curve in one column: its values, slopes and errors anywhere, and the stretch on which it is monotone."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import product
 
@@ -18,6 +17,7 @@ from betahat.inference.margins.settings import inputs_of, known_mean, of_floats,
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Batch
 from betahat.support.arrays import Floats, Mask
+from betahat.support.classes import record
 from betahat.support.errors import UsageError, quoted
 from betahat.support.lazy import lazy
 
@@ -42,7 +42,7 @@ def _columns(variables: Variables, parts: Sequence[Part]) -> list[Doubles]:
     return [reduce(Doubles.__mul__, reversed(each)) if each else Doubles(1.0) for each in choices]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Stretch:
     """Points in order, between which the curve is monotone."""
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from typing import Any
 
@@ -23,13 +23,14 @@ from betahat.sources.levels import as_levels
 from betahat.sources.opening import is_file, open_source, with_text
 from betahat.sources.selection import subset
 from betahat.support.arrays import Array, Codes, Floats, as_floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError, UsageError, quoted
 
 _BATCH_ROWS = 2**16
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Samples:
     """An entry for each sample. Readings are on the model's scale."""
 

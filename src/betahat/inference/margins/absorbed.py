@@ -5,7 +5,7 @@ multiply, and the rest. Rows that are not estimable are kept, with what they lac
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import reduce
 from itertools import product
 from operator import add
@@ -31,6 +31,7 @@ from betahat.model.absorb.graph import NOT_ZERO
 from betahat.model.absorb.nesting import crossing_levels
 from betahat.model.model import Model
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 
 #: Up to this many rows × the square of the effects' columns, a robust covariance has a coordinate for each of those.
 _MOST_WORK = 2**30
@@ -42,7 +43,7 @@ _ROUNDING = 1e-12
 _FEW_SUMS = 32
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class _Along(Widening):
     """A few orthonormal combinations of all the effects' columns, in place of some of those columns."""
 

@@ -6,7 +6,7 @@ no more of a pass than one does; and a grid is only ever as large as the factors
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -26,10 +26,11 @@ from betahat.model.model import Model
 from betahat.sources.base import Batch
 from betahat.sources.selection import taken
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Averaged:
     #: The columns that say which row is which.
     keys: dict[str, Array]
@@ -165,7 +166,7 @@ class Averaging:
         return Doubles(dummies if axis.matrix is None else dummies @ axis.matrix)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class _TableRows:
     variables: Variables
     picks: Mapping[str, Integers]

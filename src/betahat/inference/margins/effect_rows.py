@@ -5,7 +5,7 @@ columns that are not set, and each such *cell* is then given the values of the o
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ from betahat.model.absorb.trends import Trend
 from betahat.sources.base import Batch
 from betahat.sources.selection import collect, taken
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 #: An average is rounding within this share of the range of what was averaged.
@@ -43,7 +44,7 @@ class FactorRows(NamedTuple):
     outside: Mask
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class EffectRows:
     fit: Estimates
     index: LevelIndex

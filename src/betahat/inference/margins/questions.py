@@ -1,7 +1,7 @@
 """`means`, `pairwise` and `slopes`: what each sets and averages over, and how its table says so."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from betahat.inference.margins import settings as values
 from betahat.inference.margins.averages import Averaged, Averaging
 from betahat.inference.margins.settings import Layout, Setting
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import LimitError, UsageError, counted, listing, quoted, require_choice, warn
 from betahat.support.frames import Caption, DataFrame
 
@@ -25,7 +26,7 @@ _MOST_COMPARISONS = 1_000_000
 _AT_ONCE = 2**20
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Question:
     """What the three calls share."""
 
@@ -35,7 +36,7 @@ class Question:
     level: float = 0.95
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Plan:
     """`settings` are in the table's order, with the columns that are asked about last."""
 

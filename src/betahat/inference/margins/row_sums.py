@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import product
 from operator import methodcaller
@@ -23,6 +22,7 @@ from betahat.model.rows import Rows, reduce_rows
 from betahat.sources.base import Batch, Column, Labels, Source
 from betahat.sources.selection import subset, taken
 from betahat.support.arrays import Array, Codes, Floats, Mask
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 
@@ -75,7 +75,7 @@ def size_of(coding: Coding, variable: Node) -> int:
     return len(levels_of(coding, variable).values) if is_factor(coding, variable) else coding.design.width_of(variable)
 
 
-@dataclass
+@record()
 class Sums:
     #: None if there is just one group.
     keys: Keys | None
@@ -141,7 +141,7 @@ class Classes:
         return Doubles(high[0]) * self.totals + self._sum(rest)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Summation:
     """The task for one batch. It goes to workers, so it refers to no source."""
 

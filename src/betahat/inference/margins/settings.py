@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from betahat.sources.base import Column, Labels, Numbers, as_times, plain_values
 from betahat.sources.levels import as_labels, as_levels, objects
 from betahat.sources.opening import open_source
 from betahat.support.arrays import Array, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import BetahatError, DataError, UsageError, listing, quoted, suggestion
 
 #: A numeric column with up to this many values can be listed by them.
@@ -33,7 +34,7 @@ _QUICK_TO_READ = 100_000
 _MICROSECONDS = 86_400 * 10**6
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Setting:
     """The values of one column, as a batch holds them and as a table shows them."""
 
@@ -48,7 +49,7 @@ class Setting:
         return f"{value:.6g}" if isinstance(value, float) else level_name(value)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Layout:
     """A table has a row for each group of `by`, and within it for each combination of the settings."""
 

@@ -6,7 +6,7 @@ both are given before weighting.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from itertools import product
 from typing import Any
 
@@ -18,12 +18,13 @@ from betahat.model.absorb.index import LevelIndex, by_size
 from betahat.model.absorb.reduced import Shares
 from betahat.sources.base import Batch
 from betahat.support.arrays import Codes, Floats
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 _SLAB = 2**21
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Placed:
     """Some rows' levels. A row that has none is put in the first."""
 
@@ -47,7 +48,7 @@ class Placed:
         return Placed(*(np.hstack([getattr(part, each.name) for part in parts]) for each in fields(Placed)))
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class SharedColumns:
     places: Codes
     means: Shares
@@ -216,7 +217,7 @@ class EffectBasis:
         return squares
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Widening:
     """The shared columns, and the own columns of a few levels, written out."""
 

@@ -4,7 +4,7 @@ in those and in the variables of any trends.
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from betahat.model.absorber import Counting
 from betahat.sources.base import Batch, Numbers, Source
 from betahat.sources.selection import collect
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.errors import DataError
 from betahat.support.limits import refuse_to_hold
 from betahat.support.threads import threads_for, together
@@ -28,7 +29,7 @@ _BATCH_ROWS = 2**19
 _FEW_CELLS = 2**21
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Factor:
     """Its levels that have cells, their numbers of cells, and each cell's level, or -1 if the cell is left out."""
 
@@ -37,7 +38,7 @@ class Factor:
     counts: Integers
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Cells:
     factors: list[Factor]
     weights: Floats | None
@@ -127,7 +128,7 @@ def _with_cells(factor: Factor) -> Factor:
     return Factor(factor.keys[present], numbers[factor.codes], factor.counts[present])
 
 
-@dataclass
+@record()
 class _Combinations:
     """The cells of some batches, in a form that merges."""
 

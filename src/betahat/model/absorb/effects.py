@@ -1,7 +1,7 @@
 """The absorber that holds fitted effects."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -34,6 +34,7 @@ from betahat.model.stack import Stack
 from betahat.model.unchanged import changed_data
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 
 #: Columns are kept in double-double if they cancel by more than this.
 _MOST_CANCELLATION = 100
@@ -61,7 +62,7 @@ def within_moments(table: Doubles, scaling: Scaling, noise: Floats, tally: Tally
     return Moments(layout, {(0, 0): table}, (), np.zeros(side), scaling, noise, tally, removed)
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Effects(Absorber):
     index: LevelIndex
     slopes: Coding

@@ -1,7 +1,7 @@
 """Fitting with absorbed factors. One takes a single pass; several take one for their levels and two for the columns."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -30,6 +30,7 @@ from betahat.model.unchanged import Steady, require_same_squares
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import collect, with_text_read
 from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.classes import record
 from betahat.support.errors import NothingToFitError
 from betahat.support.threads import together
 
@@ -44,7 +45,7 @@ _ONE_PASS_RESOLUTION, _ONE_PASS_SUFFICES = 1e-13, 1e-7
 _MANY_ROWS, _SHORT_LEVEL = 50_000, 20
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Absorbed:
     design: Design
     #: Of the columns within the effects.

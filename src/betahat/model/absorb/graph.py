@@ -1,7 +1,7 @@
 """How the levels of the absorbed factors hang together: connected sets, rank and what is not identified."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial, reduce
 from itertools import combinations, groupby
 
@@ -20,6 +20,7 @@ from betahat.model.absorb.reduced import MAX_SMALLER_LEVELS, Reduced, places_of
 from betahat.model.absorb.runs import Runs, level_weights
 from betahat.model.absorb.trends import Trend, fit_trends
 from betahat.support.arrays import Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.errors import DataError, LimitError
 from betahat.support.lazy import lazy
 from betahat.support.threads import threads_for
@@ -32,7 +33,7 @@ _SAMPLE_CELLS_EACH = 10
 _MANY_FACTORS = 5
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Graph:
     index: LevelIndex
     factors: list[Factor]

@@ -1,7 +1,6 @@
 """The levels of the absorbed factors, and how a row finds its own."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -14,6 +13,7 @@ from betahat.kernels.double import Doubles
 from betahat.model.absorb.trends import Trend, loadings_of
 from betahat.sources.base import Batch
 from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.classes import record
 
 
 def factor_names(design: Design) -> list[str]:
@@ -33,7 +33,7 @@ def by_size(sizes: Sequence[int]) -> list[int]:
     return sorted(range(len(sizes)), key=lambda factor: -sizes[factor])
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class LevelIndex:
     """For each factor: the columns that name a level, the levels that were fitted, and any group of each.
 
@@ -93,7 +93,7 @@ class LevelIndex:
         return outside
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Located:
     """Some rows' levels in each part, and their loadings in the last parts."""
 

@@ -1,7 +1,6 @@
 """Whether each level of an absorbed factor lies within one cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -12,9 +11,10 @@ from betahat.design.design import Design
 from betahat.model.absorb.index import LevelIndex
 from betahat.sources.base import Batch, Source
 from betahat.support.arrays import Codes, Integers, Mask
+from betahat.support.classes import record
 
 
-@dataclass
+@record()
 class _Pairs:
     """Distinct pairs of a level and a cluster. Two for each level tell enough."""
 

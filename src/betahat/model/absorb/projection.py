@@ -10,7 +10,6 @@ With trends, the whole system is factorised at once if it is small enough, and t
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 
@@ -26,6 +25,7 @@ from betahat.model.absorb.cells import Factor
 from betahat.model.absorb.reduced import Reduced
 from betahat.model.absorb.runs import Runs, level_weights
 from betahat.support.arrays import Array, Floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError
 from betahat.support.lazy import lazy
 from betahat.support.threads import together
@@ -40,7 +40,7 @@ _SAMPLE, _SAMPLE_CELLS = 4096, 2**15
 _FEW_LINKS = 8
 
 
-@dataclass
+@record()
 class Sets:
     """The connected sets of two factors' levels, each named by its first level of the smaller factor."""
 

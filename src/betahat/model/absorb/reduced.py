@@ -4,7 +4,6 @@ It gives the exact rank of any number of factors, and their leverage.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from betahat.kernels import shares as kernels
 from betahat.kernels.run_loops import ONES
 from betahat.model.absorb.runs import Runs
 from betahat.support.arrays import Codes, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 from betahat.support.threads import together
 
@@ -41,7 +41,7 @@ def places_of(groups: Codes, count: int) -> tuple[Codes, int] | None:
     return (groups * side + within).astype(np.int32), side
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Shares:
     """A sparse matrix, runs × places: the weight that each run has in each level of the smaller factors.
 

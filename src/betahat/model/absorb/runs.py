@@ -1,7 +1,7 @@
 """The cells in order of the largest factor. Those that share one of its levels are a *run*."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -12,6 +12,7 @@ from betahat.kernels.run_loops import ONES
 from betahat.model.absorb.cells import Factor
 from betahat.model.absorb.index import by_size
 from betahat.support.arrays import Codes, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.threads import together
 
 
@@ -21,7 +22,7 @@ def level_weights(factor: Factor, weights: Floats | None) -> Floats:
     return np.asarray(np.bincount(factor.codes + 1, weights, len(factor.keys) + 1)[1:], np.float64)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Runs:
     #: The parts of the effects that belong to the largest factor; and the others, which are the *lines* of `codes`.
     #: Factors come before trends, and by size.

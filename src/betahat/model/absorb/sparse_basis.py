@@ -4,7 +4,6 @@ A row of the sparse matrix Z holds its level's own columns O, and then the small
 O and (D − O·loadings)·whitener, so a sum over the rows can be taken for Z and brought into the basis last.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,13 +13,14 @@ from betahat.model.absorb.basis import EffectBasis, Placed
 from betahat.model.rows import Rows
 from betahat.model.stack import Stack
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 
 #: A SciPy sparse array, or where so stated a dense one too.
 Sparse = Any
 _SLAB = 2**22
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class SparseBasis:
     """For a fit without groups."""
 

@@ -1,7 +1,7 @@
 """Taking effects out of columns, and the passes that improve the effects from what is left."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from betahat.model.absorb.projection import Projector, not_converged
 from betahat.model.group_moments import with_groups
 from betahat.sources.base import Batch, Numbers, Source
 from betahat.support.arrays import Codes, Floats
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 #: After `refine`, what is within the effects is right to this share of a column's length, or is far from 0.
@@ -32,7 +33,7 @@ def _with_dummies(layout: Layout, factors: int, absorbed: int) -> Layout:
     return Layout((*layout.blocks, *(Block((factors + k,), (0,)) for k in range(absorbed))))
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Subtraction:
     """A column is its centre, plus its effects at a row's levels, plus what is within. All are in working units."""
 
@@ -116,7 +117,7 @@ def _by_part(chunk: Chunk, located: Located) -> list[_SumsByCode]:
     return sums + [_summed(_times(chunk, loadings), codes, products=False) for codes, loadings in located.trends]
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Projection:
     """The passes over one source. `chunk_of` gives the raw columns, keeping only the rows of the graph's cells."""
 

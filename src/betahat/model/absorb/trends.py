@@ -6,7 +6,7 @@ multiply ones, so the two are solved for alike, and the size of a time costs no 
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,12 +16,13 @@ from betahat.kernels import run_loops as kernels
 from betahat.kernels.double import Doubles
 from betahat.sources.base import Batch
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 
 #: What is left of a variable in a level is rounding below this share of its spread there, or of its size.
 _OF_SPREAD, _OF_SIZE = 1e-11, 2.0**-51
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Trend:
     """The arrays have an entry for each level of the factor."""
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Context, Decimal, InvalidOperation
 from fractions import Fraction
 from functools import partial
@@ -17,6 +17,7 @@ from betahat.sources.base import Batch, Column, Kind, Labels, Numbers, Source
 from betahat.sources.levels import merged, objects
 from betahat.sources.wrapper import Wrapper
 from betahat.support.arrays import Array
+from betahat.support.classes import record
 from betahat.support.errors import quoted
 
 _BATCH_ROWS = 8192
@@ -25,7 +26,7 @@ _WIDE = Context(prec=40)
 _LARGEST = 10**MAX_NUMERAL_EXPONENT
 
 
-@dataclass(slots=True)
+@record(slots=True)
 class ExactNumbers(Numbers):
     """Double-doubles for the engine, and the rationals that they were rounded from."""
 

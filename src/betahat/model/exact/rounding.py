@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from operator import add
 from typing import Any
 
@@ -20,13 +20,14 @@ from betahat.model.model import Model
 from betahat.model.rows import Rows
 from betahat.sources.base import Batch, Column, Numbers, Source
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.errors import DataError
 
 #: The share of the RSS by which rounding the data to float64 may move it, for them to count as the same.
 _MOST_DRIFT = 1e-2
 
 
-@dataclass
+@record()
 class _RoundedSolution(Solution):
     #: The diagonal of the inverse, whose low half lets each standard error be rounded only once.
     inverse: Doubles | None = None

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from betahat.model.model import Model
 from betahat.model.rows import Rows, reduce_rows
 from betahat.report.alignment import absorbed_names
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 from betahat.support.errors import counted
 from betahat.support.frames import row_name
 from betahat.support.lazy import lazy
@@ -54,7 +54,7 @@ class Sample(NamedTuple):
         return Sample(positions, values, self.products + later.products)
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Working:
     fit: Estimates
 

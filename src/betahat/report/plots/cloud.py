@@ -1,7 +1,7 @@
 """Summaries of any number of points that take bounded memory, and merge, so that one pass makes them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import stdtrit
 from betahat.model.model import Model
 from betahat.model.rows import Rows
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 
 #: Up to this many points are kept as they are.
 MOST_POINTS = 3000
@@ -17,7 +18,7 @@ _ROWS_TO_FILL = 30_000
 _CELLS = (192, 160)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Cloud:
     """Points; or, once there are too many, the centre and number of the points in each cell of a grid.
 
@@ -126,7 +127,7 @@ class Cloud:
         return np.array([along, mean * unit, margin * unit])
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Standouts:
     """The few rows with the highest scores, highest first."""
 

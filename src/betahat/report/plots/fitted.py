@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,7 @@ from betahat.report.plots.predictors import Predictors, scattered
 from betahat.report.plots.scatter import draw_cloud, key_to
 from betahat.report.summary import equation
 from betahat.support.arrays import Floats
+from betahat.support.classes import record
 from betahat.support.markup.document import number
 from betahat.support.markup.terminal import printable
 
@@ -48,7 +49,7 @@ _ALL_SQUARES, _SPREAD_SQUARES, _LARGEST_SQUARES = 50, 30, 3
 Legend = list[tuple[Artist, str]]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class _Reach:
     """The least and greatest x in each group, so that no line is drawn beyond its data."""
 

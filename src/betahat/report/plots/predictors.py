@@ -1,7 +1,6 @@
 """What a model can be drawn against: one numeric column, the cells of its factors, or its fitted values."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,11 +16,12 @@ from betahat.report.alignment import factor_column
 from betahat.report.plots.canvas import COLOURS
 from betahat.sources.base import TICKS_PER_DAY, Batch, Column, Labels, Numbers
 from betahat.support.arrays import Floats, Integers
+from betahat.support.classes import record
 
 _MOST_GROUPS = 30
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Predictors:
     """The numeric column, if there is one, and the columns of the factors, whose cells are the groups."""
 

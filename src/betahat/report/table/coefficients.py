@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from betahat.design.design import label
@@ -10,12 +10,13 @@ from betahat.inference.estimates import Estimates
 from betahat.report import tidy
 from betahat.report.alignment import Part, bare, coefficient_keys, coefficient_parts, factor_column
 from betahat.report.table.table_options import Rounding, names_in
+from betahat.support.classes import record
 from betahat.support.errors import UsageError, quoted, suggestion
 
 NOT_IDENTIFIED = " (!)"
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Row:
     """One coefficient in every model, under the first name that it is given."""
 

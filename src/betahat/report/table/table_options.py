@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from betahat.support.classes import record
 from betahat.support.errors import UsageError
 from betahat.support.markup.document import key_text, number
 
@@ -17,7 +17,7 @@ def is_list(value: object) -> bool:
     return isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Rounding:
     """To significant digits, or else to a fixed number of decimals."""
 

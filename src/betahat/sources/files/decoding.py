@@ -4,7 +4,6 @@ polars pads a short row and cuts a long one in silence, so the shape of the bloc
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import accumulate, pairwise
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from betahat.sources.files import quotes
 from betahat.sources.files.grid import TEXT, Types
 from betahat.sources.files.header import VALUE_START, is_bare_value
 from betahat.support.arrays import Array, Mask
+from betahat.support.classes import record
 
 #: polars takes text that starts like this for a compressed file.
 _ZLIB_MARKS = (b"x^", b"x\x01")
@@ -28,7 +28,7 @@ _NULL = pl.Series("0", [None])
 Dtypes = Mapping[int, type[pl.DataType]]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Dialect:
     sep: str
     quoting: bool

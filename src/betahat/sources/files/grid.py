@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice, zip_longest
 from typing import Any, NamedTuple
@@ -13,6 +13,7 @@ import polars as pl
 from betahat.sources.files.header import Record, are_mostly_values, used_width
 from betahat.sources.files.inputs import Input
 from betahat.support.arrays import Array, Mask
+from betahat.support.classes import record
 from betahat.support.errors import listing
 
 
@@ -45,7 +46,7 @@ _CELLS_AT_ONCE = 200_000
 _ROWS_JUDGED = 15
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class Lines:
     """Where each row of a block is. The numbers are only worked out for a message."""
 
@@ -63,7 +64,7 @@ class Lines:
         return Lines(self.file, self.noun, lambda: self.numbers()[np.unpackbits(bits, count=count).view(bool)])
 
 
-@dataclass(frozen=True, slots=True)
+@record(frozen=True, slots=True)
 class CellGrid:
     """A block of rows. Each column is named by its position in the file."""
 

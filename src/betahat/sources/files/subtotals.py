@@ -1,7 +1,6 @@
 """Rows that sum the run of rows beside them, and are marked by a label or by having none."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -18,12 +17,13 @@ from betahat.sources.files.sums import (
     are_sums,
 )
 from betahat.support.arrays import Array, Mask
+from betahat.support.classes import record
 
 #: If the first so many rows with no label are not subtotals, their labels are just missing.
 _BLANKS_TRIED = 8
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class MarkedRows:
     """Rows whose label, or lack of one, may mean a subtotal."""
 

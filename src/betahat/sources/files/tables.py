@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import NamedTuple
 
 from betahat.sources.base import Condition, Field, Kind
@@ -11,9 +11,10 @@ from betahat.sources.files.options import File
 from betahat.sources.habits import Habits
 from betahat.sources.streams import Piece
 from betahat.support.arrays import Array
+from betahat.support.classes import record
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class FileRequest:
     """The user's options, and what the model needs."""
 

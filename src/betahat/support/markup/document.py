@@ -8,6 +8,7 @@ from datetime import datetime
 
 import numpy as np
 
+from betahat.support.classes import record
 from betahat.support.errors import UsageError, listing, quoted
 from betahat.support.markup.notation import Line
 
@@ -15,22 +16,22 @@ from betahat.support.markup.notation import Line
 FORMS = {"tex": "latex", "md": "markdown", "html": "html", "txt": "text"}
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Heading:
     text: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Paragraph:
     text: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Bullets:
     items: Sequence[str]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Tabular:
     """The first column holds labels, and the others numbers."""
 
@@ -55,7 +56,7 @@ class Tabular:
         return ["left" if k == 0 or k in self.texts else numbers for k in range(len(self.header))]
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Equations:
     """Displayed mathematics. It holds symbols and numbers only, so a user's text is never read as markup."""
 

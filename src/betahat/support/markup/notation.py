@@ -3,18 +3,19 @@
 import math
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fractions import Fraction
 
+from betahat.support.classes import record
 
-@dataclass(frozen=True)
+
+@record(frozen=True)
 class Scripted:
     base: str
     below: str
     above: str
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Ratio:
     top: "Line"
     bottom: "Line"
