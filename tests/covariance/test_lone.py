@@ -118,3 +118,14 @@ def test_levels_within_one_cluster_among_many(treated):
     data = {"y": rng.normal(size=6400), "x": x.repeat(2) * pairs, "z": (firm == 3) * pairs, "f": level, "firm": firm}
     fit = bh.ols("y ~ C(f) + x" + (" + z" if treated else ""), data, vcov=bh.Cluster("firm"))
     assert np.flatnonzero(np.isnan(fit.p)).tolist() == [*range(150, 160), *([161] if treated else [])]
+
+
+@pytest.mark.parametrize("treated", [False, True])
+def test_long_groups_with_more_columns_than_clusters(treated):
+    rng = np.random.default_rng(1)
+    X, y, group, firm = rng.normal(size=(6000, 9)), rng.normal(size=6000), np.arange(6000) % 7, rng.integers(0, 5, 6000)
+    X[group == 1, 0] = 0
+    if treated:
+        X[group == 4, 2] = firm[group == 4] == 3
+    fits = bh.ols_by(X=X, y=y, by=group, vcov=bh.Cluster(firm))
+    assert np.argwhere(np.isnan(fits.p)).tolist() == [[1, 1], *([[4, 3]] if treated else [])]

@@ -50,15 +50,21 @@ class BundleRows:
         others: Sequence[tuple[Codes | None, tuple[int, ...], Sequence[int]]],
         numbers: Mapping[int, Doubles],
         weights: Doubles | None,
+        *,
+        squared: bool = True,
     ) -> tuple[Doubles, list[Doubles]]:
-        """Its products with itself, by (cells, their shape), and with others, each (cells, shape, numeric columns)."""
+        """Its products with itself, by (cells, their shape), and with others, each (cells, shape, numeric columns).
+
+        Unless it is `squared`, the first are left as zeros.
+        """
         width = len(self.columns)
         refuse_beyond_memory(6 * width * width, width)
         square = CrossProducts(math.prod(own[1]), width)
         sums = [RowSums(math.prod(shape) * width, len(columns)) for _, shape, columns in others]
         for slab, entries, values in self._slabs():
             slab_weights = None if weights is None else weights[slab]
-            square.add(*entries, values, slab_weights, None if own[0] is None else own[0][slab])
+            if squared:
+                square.add(*entries, values, slab_weights, None if own[0] is None else own[0][slab])
             for total, (cells, _, columns) in zip(sums, others, strict=True):
                 dense = side_by_side(numbers, columns, slab, len(self.keep[slab]))
                 dense = dense if slab_weights is None else dense * slab_weights[:, None]

@@ -128,6 +128,7 @@ class Chunk:
         runs: Integers | None = None,
         *,
         folded: bool = False,
+        squared: bool = True,
     ) -> Moments:
         """With `runs`, these are the groups; see `gram.add_moments`."""
         numeric, length = len(self.layout.blocks[0].columns), len(self.keep)
@@ -178,8 +179,13 @@ class Chunk:
         shifts, noise = records[:numeric, _SHIFT], records[:numeric, _NOISE : _NOISE + 3]
         moments = Moments(self.layout, tables, self.levels, shifts, scaling, noise, Tally(length, used, used))
         if self.codes and self.layout.bundled and not indicators.count:
-            tables.update(self._bundle_tables(*self.layout.bundled, moments))
+            tables.update(self._bundle_tables(*self.layout.bundled, moments, squared))
         return moments
+
+    def sums_by_cell(self) -> Doubles | None:
+        """As `Moments.by_cell`, and without a bundle's products with itself. None if the columns need rescaling."""
+        moments = self._summed(1, False, NO_INDICATORS, squared=False)
+        return None if moments.scaling else moments.by_cell()
 
     def _cell_sums(self, indicators: Indicators) -> list[tuple[CellSums, dict[Pair, Integers]]]:
         plans = _products(self.layout, indicators).items()
@@ -203,12 +209,13 @@ class Chunk:
         own = {k: column for k, column in numbers.items() if k in self.layout.blocks[block].columns}
         return BundleRows(columns, self.codes, self.keep, own)
 
-    def _bundle_tables(self, block: int, bundle: Bundle, moments: Moments) -> dict[Pair, Doubles]:
+    def _bundle_tables(self, block: int, bundle: Bundle, moments: Moments, squared: bool) -> dict[Pair, Doubles]:
         layout, (numbers, weights) = self.layout, self.as_summed(moments)
         pairs = [(min(k, block), max(k, block)) for k in range(len(layout.blocks))]
         cells = [(self._cells_if_any(layout.axes[pair]), self._shape(layout.axes[pair])) for pair in pairs]
         others = [(*cells[k], other.columns) for k, other in enumerate(layout.blocks) if k != block]
-        square, crossed = self._bundle_rows(block, bundle, numbers).tables(cells[block], others, numbers, weights)
+        rows = self._bundle_rows(block, bundle, numbers)
+        square, crossed = rows.tables(cells[block], others, numbers, weights, squared=squared)
         tables = [*(table.map(np.matrix_transpose) for table in crossed[:block]), square, *crossed[block:]]
         return dict(zip(pairs, tables, strict=True))
 

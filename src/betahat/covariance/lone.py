@@ -24,9 +24,10 @@ from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
 from betahat.model.partition import ClassSums, Partition, key_columns
 from betahat.model.quick_rows import RowsOf, centring, quick_rows
-from betahat.model.rows import Rows, reduce_rows, scan_rows
+from betahat.model.rows import Rows, names_to_read, reduce_rows, rows_per_batch, scan_rows
 from betahat.model.stack import Stack
-from betahat.sources.base import Numbers, Source
+from betahat.sources.base import Batch, Numbers, Source
+from betahat.sources.selection import subset
 from betahat.support.arrays import Array, Codes, Floats, Mask
 
 #: A share of a direction's squares that is below this is rounding.
@@ -42,6 +43,8 @@ _MOST_NUMBERS = 2**23
 #: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
 _ROWS_A_COLUMN, _LEAST_STEP = 40, 4
+#: Fewer are taken from each group, since a factor there has few levels.
+_SAMPLED_A_COLUMN = 8
 #: With no more than this, the rows are held, and each cluster is tested.
 _FEW_ROWS_A_COLUMN = 3
 #: How many times as large a variance may be in half of the clusters, for those to count as estimating it.
@@ -64,6 +67,11 @@ def _live(stack: Stack) -> Mask:
     return np.asarray(live & stack.has_errors.any(1, keepdims=True))
 
 
+def _testable(stack: Stack, clusters: Clusters) -> Mask:
+    """The same, in groups that have several clusters."""
+    return np.asarray(_live(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None])
+
+
 def _null_space(matrices: Floats, live: Mask, limit: Floats | float = _NOTHING) -> Floats:
     """Orthonormal columns within the live coordinates, with zeros in place of the other eigenvectors."""
     inside = matrices * (live[:, :, None] & live[:, None]) + ~live[..., None] * np.eye(live.shape[1])
@@ -81,7 +89,7 @@ def _nothing(stack: Stack) -> Marked:
 
 def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
     """A lone part has no scores. Among such directions, it is one whose rows all have the same random mark."""
-    live = _live(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None]
+    live = _testable(stack, clusters)
     # In units of the RSS, the scores of a direction are at most 1 in length.
     shares = np.einsum(
         "grij,gr->gij", squares, stack.has_errors / np.where(stack.has_errors, stack.residual_squares, 1)
@@ -128,8 +136,6 @@ def _is_definite(matrices: Floats) -> bool:
 
 def _is_ruled_out(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> bool:
     """Chiefly, whether either half of the clusters estimates every coefficient, which a lone part would prevent."""
-    if len(clusters.keys) < 2 or not moments_suffice(stack):
-        return False
 
     def codes(rows: Rows[Stack]) -> Codes:
         return clusters.keys.codes(key_columns(rows, names))
@@ -138,6 +144,10 @@ def _is_ruled_out(stack: Stack, source: Source, names: Sequence[str], clusters: 
         is_odd = codes(rows) % 2.0
         return np.array([is_odd, 1 - is_odd])
 
+    if stack.groups:
+        return _sampled_halves_suffice(stack, source, names, clusters)
+    if len(clusters.keys) < 2 or not moments_suffice(stack):
+        return False
     # Some of the rows may show that. A wide model has rare levels, and enough to gain to read them all.
     step = stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
     is_sparse = sparse_columns(stack.design, source) is not None
@@ -152,6 +162,31 @@ def _is_ruled_out(stack: Stack, source: Source, names: Sequence[str], clusters: 
             return _no_cluster_dominates(stack, source, names, codes)
         return _centred_halves_suffice(stack, source, names, halves, centred.rows_of)
     return stack.dimensions >= _WIDE and _all_suffice(stack, moments_under(stack, source, halves, names), 1)
+
+
+def _sampled_halves_suffice(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> bool:
+    """For groups, from about as many rows of each."""
+    groups, side, live = stack.groups, stack.dimensions, _testable(stack, clusters)
+    wanted = _SAMPLED_A_COLUMN * side
+    steps = np.append(np.maximum(stack.rows_used // wanted, 1), 1)
+    if groups is None or stack.absorber or stack.own_rows or (stack.rows_used[live.any(1)] < wanted // 2).any():
+        return False
+    order, rows_of = np.argsort(clusters.groups, kind="stable"), quick_rows(stack)
+    halves = np.empty(len(order), np.int32)
+    halves[order] = np.arange(len(order)) % 2
+
+    def task(batch: Batch) -> Floats:
+        own, known = groups.locate(batch)
+        draws = np.random.default_rng(batch.start).random(batch.length)
+        rows = rows_of(stack, subset(batch, np.flatnonzero(draws * steps[np.append(known, -1)][own] < 1)))
+        assert rows.groups is not None
+        cells = 2 * rows.groups + halves[clusters.keys.codes(key_columns(rows, names))]
+        return products_by_cell(rows.q, rows.q, cells, 2 * stack.group_count)
+
+    batch_rows = max(stack.design.batch_rows, rows_per_batch(stack))
+    grams = source.reduce(names_to_read(stack, names), task, iadd, batch_rows).reshape(-1, 2, side, side)
+    added = np.where(live, -1 / (_MOST_INFLATION * steps[:-1, None]), 1.0)
+    return _is_definite(grams + added[:, None, None] * np.eye(side))
 
 
 def _no_cluster_dominates(

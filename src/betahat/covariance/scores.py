@@ -175,9 +175,9 @@ def _raw_scores(rows: Rows[Stack], clusters: Partition) -> Doubles | None:
     layout = Layout((Block((), tuple(range(residual + 1))), *blocks[1:], Block((cluster,), (residual,))))
     columns = [*chunk.columns, feed(weighted)]
     codes, levels = [*chunk.codes, clusters.codes], (*chunk.levels[:cluster], Levels.unnamed(clusters.size))
-    moments = Chunk(layout, columns, rows.used.copy(), None, codes, levels).moments(lead=1, shift=False)
+    sums = Chunk(layout, columns, rows.used.copy(), None, codes, levels).sums_by_cell()
     # The residual is a raw column of this layout alone.
-    return None if moments.scaling else moments.by_cell().map(lambda half: np.delete(half, residual, 1))
+    return None if sums is None else sums.map(lambda half: np.delete(half, residual, 1))
 
 
 def _in_float64(stack: Stack, source: Source, clusterings: Sequence[Sequence[str]]) -> list[Scores] | None:

@@ -268,7 +268,7 @@ class Coding:
             for k in range(coded.span.start, coded.span.stop)
         }
         as_given = {k: plain[self.numeric[k]] for k in wanted if k not in in_cells and not scaling}
-        found = {k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype == np.float64}
+        found = {k: Doubles(values, low) for k, (values, low, _) in as_given.items() if values.dtype.kind == "f"}
         if in_cells and self._mixing.selects and not scaling and not chunk.layout.bundled:
             found |= _in_one_cell(chunk, plain, {k: int(self._mixing.old[k]) for k in wanted if k in in_cells})
         if others := [k for k in wanted if k not in found]:

@@ -12,7 +12,7 @@ from betahat.support.arrays import Codes, Floats, Integers
 
 #: About this many numbers are turned from columns into rows at a time.
 _STAGED = 1024
-#: Or this many rows of one cell.
+#: But at least this many rows.
 _STAGED_ROWS = 32
 #: How many rows ahead a cell's sums are fetched.
 _AHEAD = 12
@@ -26,11 +26,14 @@ _SYMMETRIC = 40
 @kernel(*[array("float64", 2, "A")] * 2, array("int32"), array("float64", 2), array("float64", 3))
 def _add_products(left: Floats, right: Floats, cells: Codes, staged: Floats, sums: Floats) -> None:
     line, length = 8 * staged.shape[1], len(cells)
-    cell_bytes = line * len(left)
+    cell_bytes, whole = line * len(left), _bytes_in_vectors(right)
     for first in range(0, length, len(staged)):
         count = min(len(staged), length - first)
         # A vector that is loaded right after its lanes were stored would wait for them.
-        for j in range(len(right)):
+        for r in range(count if whole else 0):
+            for at in range(0, whole, STEP):
+                store(address(staged) + line * r + at, load(address(right) + right.strides[1] * (first + r) + at))
+        for j in range(whole // 8, len(right)):
             column = address(right) + right.strides[0] * j + right.strides[1] * first
             for r in range(count):
                 poke(address(staged) + line * r + 8 * j, peek(column + right.strides[1] * r))
@@ -79,6 +82,12 @@ def _add_in_runs(
 
 
 @helper
+def _bytes_in_vectors(columns: Floats) -> int:
+    """How much of each row can be copied in whole vectors."""
+    return 8 * len(columns) // STEP * STEP if columns.strides[0] == 8 else 0
+
+
+@helper
 def _run_length(cells: Codes, order: Integers, first: int, most: int) -> int:
     count, most = 1, min(most, len(order) - first)
     while count < most and cells[order[first + count]] == cells[order[first]]:
@@ -89,8 +98,7 @@ def _run_length(cells: Codes, order: Integers, first: int, most: int) -> int:
 @helper
 def _stage(columns: Floats, order: Integers, first: int, count: int, staged: Floats) -> None:
     """Some rows, from the first of this order on."""
-    across, down, size = columns.strides[0], columns.strides[1], 8 * len(columns)
-    whole = size // STEP * STEP if across == 8 else 0
+    across, down, whole = columns.strides[0], columns.strides[1], _bytes_in_vectors(columns)
     for r in range(count):
         row, target = address(columns) + down * order[first + r], address(staged) + staged.strides[0] * r
         coming = address(columns) + down * order[min(first + r + _AHEAD, len(order) - 1)]
@@ -144,7 +152,7 @@ class ProductsByCell:
             staged_left, staged = np.empty((_STAGED_ROWS, len(left))), aligned_zeros(_STAGED_ROWS, width)
             _add_in_runs(left, right, cells, _cell_by_cell(cells, count), staged_left, staged, self._padded)
         else:
-            _add_products(left, right, cells, aligned_zeros(max(_STAGED // width, 1), width), self._padded)
+            _add_products(left, right, cells, aligned_zeros(max(_STAGED // width, _STAGED_ROWS), width), self._padded)
 
 
 def products_by_cell(left: Floats, right: Floats, cells: Codes, count: int) -> Floats:
