@@ -15,7 +15,7 @@ _MOST_HALVED = 2**14
 #: With fewer rows, BLAS takes longer over an array's product with itself than over two halves of it, if it is long.
 _SYMMETRIC, _LONG = 32, 1000
 #: A triangle is multiplied in up to this many bands of rows, each of at least so many.
-_BANDS, _LEAST_BAND = 8, 32
+_BANDS, _LEAST_BAND = 8, 14
 
 
 def _step(a: Floats, b: Floats, length: int) -> int:

@@ -29,7 +29,7 @@ _MOST_CANCELLATION = 30
 #: With fewer rows or columns, double-double is as quick.
 _MANY_ROWS, _MANY_COLUMNS = 5000, 15
 #: In groups it must look up each row's coefficients, so fewer columns are enough, and fewer still in long groups.
-_MANY_IN_GROUPS, _MANY_IN_LONG_GROUPS, _LONG_GROUP = 8, 3, 500
+_MANY_IN_GROUPS, _MANY_IN_LONG_GROUPS, _LONG_GROUP = 8, 5, 500
 #: With this many columns, it is slow on any number of rows.
 _WIDE = 150
 #: Over runs of this many rows, a value is repeated sooner than it is looked up.
@@ -185,7 +185,7 @@ class _QuickRows(Rows[Stack]):
                     row += low
             keep &= np.isfinite(centred.sum(0))
         if not keep.all():
-            np.copyto(centred, np.nan, where=~keep)
+            centred[:, np.flatnonzero(~keep)] = np.nan
         return centred
 
     @lazy
