@@ -1,5 +1,6 @@
 """Rows under the fits of groups and responses, each under its own group's."""
 
+from collections.abc import Sequence
 from functools import cache, partial
 from operator import attrgetter
 from typing import Any
@@ -18,9 +19,10 @@ from betahat.inference.prediction import (
 )
 from betahat.inference.slate_fits import SlateFits
 from betahat.model.fit_arrays import dwarfed
-from betahat.model.rows import Rows, per_row, require_rows, rows_per_batch
+from betahat.model.rows import Rows, require_rows, rows_per_batch, scan_rows
 from betahat.model.sparse_rows import RowsOf, new_sparse_rows
 from betahat.model.stack import Stack
+from betahat.model.unchanged import changed_data
 from betahat.sources.base import Batch, Source
 from betahat.sources.selection import subset
 from betahat.support.arrays import Floats
@@ -35,10 +37,27 @@ def _of_groups(name: str, rows: Rows[Stack]) -> Floats:
 
 def fitted_rows(fits: SlateFits, name: str) -> Floats:
     """This member of `Rows` for the fitted data: rows, or rows × responses."""
-    source, table = require_rows(fits.source), np.full((fits.responses, fits.slates[0].moments.tally.rows), np.nan)
+    source, table = require_rows(fits.source), np.empty((fits.responses, fits.slates[0].moments.tally.rows))
+    unfitted = np.ones(fits.responses, bool)
+
+    def placed(places: Any, rows: Rows[Stack]) -> None:
+        """Each thread copies its own batch, while that is still in its cache."""
+        start, stop = rows.batch.start, rows.batch.start + rows.batch.length
+        if stop > table.shape[1]:
+            raise changed_data()
+        table[places, start:stop] = _of_groups(name, rows)
+
     for slate in fits.slates:
-        table[list(slate.places)] = per_row(slate.stack, source, partial(_of_groups, name))
+        unfitted[places := _picking(slate.places)] = False
+        for _ in scan_rows(slate.stack, source, partial(placed, places)):
+            pass
+    table[unfitted] = np.nan
     return table[0] if fits.responses == 1 else table.T
+
+
+def _picking(places: Sequence[int]) -> Any:
+    """They rise, and a slice is quicker than a list."""
+    return slice(places[0], places[-1] + 1) if places[-1] - places[0] + 1 == len(places) else list(places)
 
 
 def prepare_many(fits: SlateFits, new: Any, asked: Asked) -> tuple[Predictor, Source]:
@@ -65,9 +84,11 @@ def _values(places: list[Any], rows_of: list[RowsOf], responses: int, batch: Bat
     """The lists have an entry for each slate."""
     if len(places[0]) == responses:
         return _of_groups("fitted_values", rows_of[0](batch))
-    table = np.full((responses, batch.length), np.nan)
+    table = np.empty((responses, batch.length))
+    if sum(map(len, places)) < responses:
+        table.fill(np.nan)
     for own, rows in zip(places, rows_of, strict=True):
-        table[list(own)] = _of_groups("fitted_values", rows(batch))
+        table[_picking(own)] = _of_groups("fitted_values", rows(batch))
     return table
 
 

@@ -33,6 +33,8 @@ from betahat.support.threads import ordered_map, together
 _WIDE, _NARROW = 256, 12
 #: Short data have wider slates, of up to this many responses and values, to spread the cost of Python.
 _WIDEST, _VALUES = 2048, 2**19
+#: Each slate sums X's own moments again, so it has at least this many responses for each of X's columns.
+_TO_A_COLUMN = 5
 #: Past this many columns of X, a slate is square, for the solvers of wide fits.
 _MOST_FOLDED_TERMS = 128
 #: Fewer responses than this do not repay a slate of their own, unless they have so many values and are not very few.
@@ -205,7 +207,7 @@ def _begins_with_gaps(design: Design, source: Source) -> bool:
 
 def _accumulate(design: Design, source: Source, sets: tuple[Sequence[int], ...]) -> list[Slate]:
     width = min(_VALUES // source.length, _WIDEST) if source.in_memory and source.length else 0
-    places, designs = zip(*_divided(design, sets, max(width, _WIDE, len(design.products))), strict=True)
+    places, designs = zip(*_divided(design, sets, max(width, _WIDE, _TO_A_COLUMN * len(design.products))), strict=True)
     designs = tuple(with_state(each, source) if each.bases else each for each in designs)
     lead = len(design.products) + 1
 
