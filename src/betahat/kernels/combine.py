@@ -1,6 +1,8 @@
 """Linear combinations of columns in double-double: fitted values, residuals and matrix products."""
 
-from betahat.kernels.jit import array, helper, kernel
+from typing import Any
+
+from betahat.kernels.jit import array, helper, inlined, kernel
 from betahat.kernels.tile import fill
 from betahat.kernels.tracing import exact_sum, loose_product
 from betahat.kernels.vector import (
@@ -26,7 +28,7 @@ from betahat.support.arrays import Floats, Integers, Mask
 
 
 def workspace_size(width: int, rows: int, parts: int) -> int:
-    return 2 * (width + 2) * (rows + 8) + 8 + 2 * parts
+    return 2 * (width + 2) * (rows + 8) + 8 + 4 * parts
 
 
 @helper
@@ -43,6 +45,26 @@ def _are_zeros(at: int, distance: int, count: int) -> bool:
     while place < count and peek(at + distance * place) == 0:
         place += 1
     return place == count
+
+
+@inlined
+def _plus_product(so_far: Any, a: Any, b: Any) -> Any:
+    term = loose_product(a, b)
+    top = exact_sum(high(so_far), high(term))
+    return double(high(top), low(top) + (low(so_far) + low(term)))
+
+
+@helper
+def _start_totals(totals: int, size: int, gap: int, terms: int, terms_end: int, coefficient_gap: int) -> None:
+    """Sums in registers. Each term is two addresses: of a column, and of its coefficient."""
+    for r in range(0, size, 2 * STEP):
+        early = late = double(splat(0.0), splat(0.0))
+        for term in range(terms, terms_end, 16):
+            column, factor = peek_int64(term) + r, splat_double(peek_int64(term + 8), coefficient_gap)
+            early = _plus_product(early, load_double(column, gap), factor)
+            late = _plus_product(late, load_double(column + STEP, gap), factor)
+        store_double(totals + r, gap, early)
+        store_double(totals + r + STEP, gap, late)
 
 
 @kernel(
@@ -76,7 +98,10 @@ def combine_columns(
     tile, pitch = aligned(workspace), 8 * (rows + 8)
     gap, coefficient_gap = pitch * (width + 2), 8 * outputs * positions
     totals, looked_up = tile + pitch * width, tile + pitch * (width + 1)
-    ranges = tile + 2 * gap
+    ranges, plain = tile + 2 * gap, 0
+    terms = ranges + 4 * len(parts)
+    while plain < len(parts) // 4 and not parts[4 * plain + 1]:
+        plain += 1
     for first in range(0, length, rows):
         count = min(rows, length - first)
         fill((tile, pitch, gap, width, 0), address(descriptors), address(records), address(keep), first, count)
@@ -89,9 +114,15 @@ def combine_columns(
             poke(ranges + 16 * number, lowest)
             poke(ranges + 16 * number + 8, highest)
         for k in range(outputs):
-            for r in range(0, 8 * count, STEP):
-                store_double(totals + r, gap, double(splat(0.0), splat(0.0)))
-            for number in range(len(parts) // 4):
+            terms_end = terms
+            for number in range(plain):
+                at = address(coefficients) + 8 * (k * positions + parts[4 * number + 2])
+                if peek(at) != 0:
+                    poke(terms_end, tile + pitch * (parts[4 * number] + k * parts[4 * number + 3]))
+                    poke(terms_end + 8, at)
+                    terms_end += 16
+            _start_totals(totals, 8 * count, gap, terms, terms_end, coefficient_gap)
+            for number in range(plain, len(parts) // 4):
                 column, cells, distance = tile + pitch * parts[4 * number], parts[4 * number + 1], parts[4 * number + 3]
                 at = address(coefficients) + 8 * (k * positions + parts[4 * number + 2])
                 lowest, highest = peek_int64(ranges + 16 * number), peek_int64(ranges + 16 * number + 8)
@@ -113,10 +144,8 @@ def combine_columns(
                 shared = splat_double(at, coefficient_gap)
                 for r in range(0, 8 * count, STEP):
                     factor = load_double(looked_up + r, gap) if varies else shared
-                    term = loose_product(load_double(column + r, gap), factor)
                     so_far = load_double(totals + r, gap)
-                    top = exact_sum(high(so_far), high(term))
-                    store_double(totals + r, gap, double(high(top), low(top) + (low(so_far) + low(term))))
+                    store_double(totals + r, gap, _plus_product(so_far, load_double(column + r, gap), factor))
             for r in range(0, 8 * count, STEP):
                 total, kept = exact_sum(load(totals + r), load(totals + gap + r)), load(tile + r)
                 store(totals + r, if_greater(kept, splat(0.0), high(total), splat(filler)))
