@@ -98,8 +98,6 @@ def series_reader(name: str, series: pl.Series) -> Reader:
 def arrow_reader(name: str, values: Any) -> Reader:
     import pyarrow as pa
 
-    if pa.types.is_float64(values.type) and not values.null_count and getattr(values, "num_chunks", 1) == 1:
-        return reader(name, (values.chunk(0) if hasattr(values, "num_chunks") else values).to_numpy())
     if pa.types.is_run_end_encoded(values.type):
         import pyarrow.compute
 

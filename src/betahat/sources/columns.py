@@ -34,13 +34,13 @@ from betahat.sources.zones import zone_name
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import DataError, quoted
 
+_FLOAT64 = np.dtype(np.float64)
+
 
 class Reader(NamedTuple):
     field: Field
     length: int
     read: Callable[[int, int], Column]
-    #: All the rows, where they are plain numbers and have no mask.
-    view: Array | None = None
 
 
 def is_instance(value: object, module: str, *classes: str) -> bool:
@@ -107,10 +107,8 @@ def _array_reader(name: str, values: Array, missing: Mask | None, zone: str | No
     if values.ndim != 1:
         raise DataError(f"{quoted(name)} has shape {values.shape}. Give it one value for each row.")
     kind, length = values.dtype.kind, len(values)
-    if kind in "fiub" and missing is None:
-        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b]), values)
-    if kind in "fiub" and missing is not None:
-        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b], missing[a:b]))
+    if kind in "fiub":
+        return Reader(NUMBER, length, lambda a, b: Numbers(values[a:b], None if missing is None else missing[a:b]))
     if kind in "Mm":
         unit = np.datetime_data(values.dtype)[0]
         unit = unit if unit in TICKS_PER_DAY else "D" if unit in "YMW" else "s" if unit in "hm" else "ns"
@@ -308,29 +306,34 @@ class ColumnsSource(MemorySource):
         if index is not None:
             self.traits = Traits(in_memory=True, row_index=index)
         self._readers: dict[str, Reader] = {}
-        #: The columns that are known to be arrays of plain numbers, and so need no reader.
-        self.plain: dict[str, Array] = {}
+        #: Arrays of floats, which may be thousands, need no reader.
+        self._floats: dict[str, Array] = {}
 
-    def _reader(self, name: str) -> Reader:
-        found = self._readers.get(name)
-        if found is None:
-            found = self._readers[name] = reader(name, self._fetch(name))
-            if found.length != self.length:
+    def _field(self, name: str) -> Field:
+        """The first call fetches the column."""
+        if name in self._floats:
+            return NUMBER
+        if name not in self._readers:
+            values = self._fetch(name)
+            if type(values) is np.ndarray and values.dtype.kind == "f" and values.shape == (self.length,):
+                self._floats[name] = values
+                return NUMBER
+            if (found := reader(name, values)).length != self.length:
                 raise _lengths_differ(name, found.length, self.length)
-            if found.view is not None:
-                self.plain[name] = found.view
-        return found
+            self._readers[name] = found
+        return self._readers[name].field
 
     def schema(self, names: Sequence[str]) -> tuple[Field, ...]:
-        plain = self.plain
-        return tuple([NUMBER if name in plain else self._reader(name).field for name in names])
+        return tuple(map(self._field, names))
 
     def views(self, names: Sequence[str]) -> list[Array | None]:
-        return list(map(self.plain.get, names))
+        return list(map(self._floats.get, names))
 
     def column(self, name: str, start: int, stop: int) -> Column:
-        view = self.plain.get(name)
-        return self._reader(name).read(start, stop) if view is None else Numbers(view[start:stop])
+        if name not in self._floats:
+            self._field(name)
+        floats = self._floats.get(name)
+        return self._readers[name].read(start, stop) if floats is None else Numbers(floats[start:stop])
 
 
 def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
@@ -341,8 +344,7 @@ def _lengths_differ(name: str, length: int, expected: int | str) -> DataError:
 
 def mapping_source(columns: Mapping[Any, Any]) -> ColumnsSource:
     named = {str(name): values for name, values in columns.items()}
-    plain = {name: values for name, values in named.items() if type(values) is np.ndarray and values.ndim == 1}
-    others = {name: values for name, values in named.items() if name not in plain} if len(plain) < len(named) else {}
+    others = {name: values for name, values in named.items() if type(values) is not np.ndarray or not values.ndim}
     index = index_of(*others.values())
     # One value stands for every row, as in predict({"x": [1, 2], "group": "a"}).
     single = {
@@ -357,13 +359,23 @@ def mapping_source(columns: Mapping[Any, Any]) -> ColumnsSource:
     )
 
     def fetch(name: str) -> Any:
+        if name not in others:
+            return named[name]
         return [named[name]] * length if name in single else aligned(name, named[name], index)
 
-    source = ColumnsSource(list(named), fetch, length, index)
-    source.plain = {
-        name: values for name, values in plain.items() if values.dtype.kind == "f" and len(values) == length
-    }
-    return source
+    return ColumnsSource(list(named), fetch, length, index)
+
+
+def arrow_source(table: Any) -> ColumnsSource:
+    """Of a pyarrow table or record batch."""
+    floats = sys.modules["pyarrow"].float64()
+
+    def fetch(name: str) -> Any:
+        values = table.column(name)
+        chunks = getattr(values, "chunks", [values])
+        return chunks[0].to_numpy() if len(chunks) == 1 and values.type == floats and not values.null_count else values
+
+    return ColumnsSource(table.column_names, fetch, table.num_rows)
 
 
 def pandas_source(frame: Any, *, with_index: bool) -> ColumnsSource:
@@ -375,7 +387,8 @@ def pandas_source(frame: Any, *, with_index: bool) -> ColumnsSource:
     levels = {str(name): name for name in named if name is not None and str(name) not in by_name}
 
     def fetch(name: str) -> Any:
-        return index.get_level_values(levels[name]) if name in levels else frame[by_name[name]]
+        series = index.get_level_values(levels[name]) if name in levels else frame[by_name[name]]
+        return series.values if getattr(series, "dtype", None) is _FLOAT64 else series
 
     source = ColumnsSource([*names, *levels], fetch, len(frame), index)
     if levels:

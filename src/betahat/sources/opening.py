@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from betahat.sources.base import Field, MemorySource, Source
-from betahat.sources.columns import ColumnsSource, is_instance, mapping_source, pandas_source
+from betahat.sources.columns import ColumnsSource, arrow_source, is_instance, mapping_source, pandas_source
 from betahat.sources.distributed import open_distributed
 from betahat.sources.matrix import MatrixSource, is_sparse
 from betahat.support.arrays import Array
@@ -52,7 +52,7 @@ def as_frame(data: Any, *, with_index: bool = False) -> MemorySource | None:
     if isinstance(data, Mapping) and not is_sparse(data):
         return mapping_source(data)
     if is_instance(data, "pyarrow", "Table", "RecordBatch"):
-        return ColumnsSource(data.column_names, data.column, data.num_rows)
+        return arrow_source(data)
     if isinstance(data, np.ndarray) and data.dtype.names:
         return ColumnsSource(data.dtype.names, data.__getitem__, len(data))
     return None
