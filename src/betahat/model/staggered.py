@@ -27,12 +27,14 @@ from betahat.support.classes import record
 from betahat.support.lazy import lazy
 from betahat.support.threads import ordered_map
 
-#: Up to this many numbers in X, it may have any number of levels. Beyond, a fit of its own suits a wide model better.
-_SMALL, _NARROW = 2**17, 64
+#: With more rows, a fit of its own costs a response no more.
+_MOST_ROWS = 2**16
+#: The same with more columns, unless X has only so many numbers beside its factors.
+_NARROW, _SMALL = 64, 2**17
 #: The most numbers in X's coordinates, which are held in memory.
 _HELD = 2**23
-#: The numbers in the coordinates, and in the moments, of the responses that are fitted at once.
-_COORDINATES, _MOMENTS = 2**20, 2**17
+#: The numbers in the values, in the coordinates and in the moments of the responses that are fitted at once.
+_VALUES, _COORDINATES, _MOMENTS = 2**19, 3 * 2**20, 2**17
 #: The column that numbers the responses. No formula can name it.
 _COPY = "\0copy"
 _WHOLE_FLOATS = 2.0**53
@@ -91,10 +93,10 @@ def staggered(
     responses, others = design.plain_responses, {*design.predictors, *design.roles.columns}
     if not (responses and source.in_memory and source.length) or design.bases or not others.isdisjoint(responses):
         return []
-    if source.length * (len(design.products) + 1) > _HELD or (shared := _Predictors.of(design, source)) is None:
+    if source.length > _MOST_ROWS or (shared := _Predictors.of(design, source)) is None:
         return []
-    width = shared.rows.model.coding.width
-    step = max(min(_COORDINATES // (source.length * width), _MOMENTS // (width * width)), 1)
+    rows, width = source.length, shared.rows.model.coding.width
+    step = max(min(_VALUES // rows, _COORDINATES // (rows * width), _MOMENTS // (width * width)), 1)
     parts = np.array_split(np.array(places), -(-len(places) // step))
     return [each for each in ordered_map(partial(shared.fitted, estimating), parts, source.threads) if each]
 
@@ -106,12 +108,14 @@ class _Predictors:
     def of(design: Design, source: Source) -> "_Predictors | None":
         """None unless X is of full rank, needs no rescaling, and is small enough."""
         one, batch = design.with_responses(design.formula.responses[:1]), collect(source, design.names)
+        is_small = batch.length * (len(one.products) + 2) <= _SMALL
+        if len(one.products) > _NARROW and not is_small:
+            return None
         zeros, response = Numbers(np.zeros(batch.length)), one.plain_responses[0]
         blank = Batch(0, batch.length, lambda name: zeros if name == response else batch[name], batch.place)
         chunk = one.chunk(blank)
         one.refuse_too_wide(chunk.levels)
         columns = one.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
-        is_small = batch.length * (len(one.products) + 2) <= _SMALL
         if batch.length * columns > _HELD or not (is_small or columns <= _NARROW):
             return None
         moments = chunk.moments()
