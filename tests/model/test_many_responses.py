@@ -147,18 +147,23 @@ def test_responses_with_gaps_against_a_sandwich(kind, pieces):
         ("t + t^2 + t^3 + t^4", {"vcov": "HC1"}),
         ("x + treated", {"vcov": bh.Cluster("h")}),
         ("x + treated", {"vcov": bh.Cluster("h", kind="CR3")}),
-        ("x + f", {"vcov": bh.Cluster("g", "h"), "freq": "n"}),
+        ("x + f", {"vcov": bh.Cluster("g", "day"), "freq": "n"}),
         ("x + f", {"vcov": bh.Cluster("g", kind="CR2"), "weights": "w"}),
         ("x", {"vcov": bh.HAC(time="day", panel="series")}),
         ("x", {"vcov": bh.DriscollKraay(time="day")}),
+        ("x + f | h", {"weights": "w", "where": "g > 0"}),
+        ("x + z | h", {"vcov": bh.Cluster("h")}),
+        ("x | h + series", {"vcov": bh.Cluster("g", kind="CR2")}),
+        ("x | g", {"vcov": "HC3"}),
+        ("x | series[day]", {"vcov": bh.HAC(time="day", panel="series")}),
     ],
 )
 def test_a_response_with_gaps_gets_what_it_gets_alone(right, options, tmp_path):
-    data, Y = with_gaps(240, 8)
+    data, Y = with_gaps(240, 13)
     data["stamp"], data["treated"] = 1.7e9 + data.z, (data.h == 2) * 1.0
     data["outlying"] = np.where(np.arange(240) == 7, 1e9, data.w)
     data.loc[[5, 100], "x"], Y[7], Y[:200, 6] = np.nan, np.nan, np.nan
-    Y[:, 4] += 1e11
+    Y[:, 4], Y[:, 5] = Y[:, 4] + 1e11, Y[:, 5] * 1e-12
     formula, data = with_responses(data, Y, right)
     fits = quietly(bh.ols, formula, data, **options)
     fits.save(tmp_path / "fits.json")
@@ -182,3 +187,34 @@ def test_newey_west_for_many_named_responses(frame, lags):
     coef, se = zip(*(by_sandwich(X, y, np.ones(75), np.maximum(kernel, 0)) for y in Y.T), strict=True)
     assert_close(fits.coef, coef)
     assert_close(fits.se, se)
+
+
+@pytest.mark.parametrize("absorbed", ["", " | g", " | g + h"])
+def test_residuals_and_predictions_of_responses_with_gaps(absorbed):
+    data, Y = with_gaps(400, 15)
+    dummies = [pd.get_dummies(data[name], drop_first=True) for name in "fgh" if name == "f" or name in absorbed]
+    X = np.column_stack([np.ones(400), data.x, *dummies])
+    data.loc[9, "w"] = 0.0
+    formula, data = with_responses(data, Y, "x + f" + absorbed)
+    fits = bh.ols(formula, data, weights="w")
+    fitted, resid, predicted = map(np.asarray, (fits.fitted, fits.resid, quietly(fits.predict, data)))
+    for place, y in enumerate(Y.T):
+        alone = bh.ols(f"y{place} ~ x + f{absorbed}", data, weights="w")
+        # Singletons have no residuals.
+        own = ~np.isnan(np.asarray(alone.resid)) & (data.w > 0).to_numpy()
+        coef = by_pseudo_inverse(X[own], y[own, None], data.w[own])[0][0]
+        assert_close(fits.coef[place, -3:], coef[1:4])
+        assert_close(resid[own, place], (y - X @ coef)[own])
+        for values in fitted, predicted:
+            assert_close(values[own, place], (X @ coef)[own])
+        assert np.isnan(resid[np.isnan(y), place]).all()
+        assert_close(fitted[:, place], alone.fitted)
+        assert_close(predicted[:, place], quietly(alone.predict, data))
+
+
+def test_a_change_to_a_response_with_gaps_is_noticed():
+    data, Y = with_gaps(100, 6)
+    fits = bh.ols(X=data[["x"]].to_numpy(), y=Y)
+    Y[np.nanargmax(Y[:, 4]), 4] += 1
+    with pytest.raises(bh.DataError, match="changed"):
+        fits.resid  # noqa: B018

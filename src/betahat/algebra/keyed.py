@@ -154,6 +154,8 @@ def _finder(known: Array) -> Callable[[Array], Codes]:
         return table, least
 
     def find(values: Array) -> Codes:
+        if not len(known):
+            return np.full(len(values), -1, np.int32)
         if is_compact and values.dtype.kind == "i":
             return looked_up(values, *by_offset())
         if known.dtype != object and values.dtype != object:

@@ -262,7 +262,11 @@ class _Series:
 
 
 def _joined(parts: Sequence[Array]) -> Array:
-    return parts[0] if len(parts) == 1 else np.concatenate(parts, -1)
+    """In C order, whatever that of the parts."""
+    if len(parts) == 1:
+        return np.ascontiguousarray(parts[0])
+    whole = np.empty((*parts[0].shape[:-1], sum(part.shape[-1] for part in parts)), parts[0].dtype)
+    return np.concatenate(parts, -1, out=whole)
 
 
 def _columns(lines: Floats, picks: Array | slice) -> Floats:

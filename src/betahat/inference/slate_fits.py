@@ -129,6 +129,14 @@ class SlateFits(ManyEstimates):
     def slates(self) -> list[Slate]:
         return [*self._whole, *(each.slate(group) for each in self._apart for group in each.groups.tolist())]
 
+    @property
+    def stacks(self) -> list[tuple[Sequence[int], Stack]]:
+        """For fitted values and residuals: as few as can be, each with the places of its responses."""
+        if self._first.absorber:
+            return [(slate.places, slate.stack) for slate in self.slates]
+        whole = ((slate.places, slate.stack) for slate in self._whole)
+        return [*whole, *((each.places.tolist(), each.stack) for each in self._apart)]
+
     @lazy
     def covariances(self) -> list[Covariances | None]:
         own = (
@@ -173,6 +181,8 @@ class SlateFits(ManyEstimates):
         for each in self._apart:
             arrays.place(each.places, each.arrays)
             unfitted[each.places] = False
+            if isinstance(arrays.absorbed, np.ndarray):
+                arrays.absorbed[each.places] = each.batch.absorber.ranks[each.groups]
         for reason, marked in ("no usable rows", unfitted), (DWARFED, lost):
             if marked.any():
                 arrays.withhold(reason, marked)
@@ -230,12 +240,18 @@ class SlateFits(ManyEstimates):
     def _locate(self, position: int) -> tuple[int, int, int]:
         """A fit's slate, and its group and response there."""
         group, place = int(self._order[position // self.responses]), position % self.responses
-        for number, slate in enumerate(self.slates):
-            if place in slate.places:
-                if self.groups and slate.groups and number:
-                    group = int(slate.groups.keys.find(self.groups.keys[[group]])[0])
-                return number, group, slate.places.index(place)
-        raise NothingToFitError(f"{quoted(self.response_names[place])} has no usable rows. Check that column.")
+        if place not in self._homes:
+            raise NothingToFitError(f"{quoted(self.response_names[place])} has no usable rows. Check that column.")
+        number, response = self._homes[place]
+        if self.groups and (own := self.slates[number].groups) and number:
+            group = int(own.keys.find(self.groups.keys[[group]])[0])
+        return number, group, response
+
+    @lazy
+    def _homes(self) -> dict[int, tuple[int, int]]:
+        """Each response's slate, and its number there."""
+        slates = enumerate(self.slates)
+        return {place: (number, k) for number, slate in slates for k, place in enumerate(slate.places)}
 
     def _rows_of(self, slate: Slate, group: int) -> Source | None:
         return None if self.source is None else slate.rows_of(group, self.source)

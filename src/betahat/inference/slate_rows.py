@@ -37,8 +37,8 @@ def _of_groups(name: str, rows: Rows[Stack]) -> Floats:
 
 def fitted_rows(fits: SlateFits, name: str) -> Floats:
     """This member of `Rows` for the fitted data: rows, or rows × responses."""
-    source, table = require_rows(fits.source), np.empty((fits.responses, fits.slates[0].moments.tally.rows))
-    unfitted = np.ones(fits.responses, bool)
+    source, stacks = require_rows(fits.source), fits.stacks
+    table, unfitted = np.empty((fits.responses, stacks[0][1].moments.tally.rows)), np.ones(fits.responses, bool)
 
     def placed(places: Any, rows: Rows[Stack]) -> None:
         """Each thread copies its own batch, while that is still in its cache."""
@@ -47,9 +47,9 @@ def fitted_rows(fits: SlateFits, name: str) -> Floats:
             raise changed_data()
         table[places, start:stop] = _of_groups(name, rows)
 
-    for slate in fits.slates:
-        unfitted[places := _picking(slate.places)] = False
-        for _ in scan_rows(slate.stack, source, partial(placed, places)):
+    for own, stack in stacks:
+        unfitted[places := _picking(own)] = False
+        for _ in scan_rows(stack, source, partial(placed, places)):
             pass
     table[unfitted] = np.nan
     return table[0] if fits.responses == 1 else table.T
@@ -61,18 +61,18 @@ def _picking(places: Sequence[int]) -> Any:
 
 
 def prepare_many(fits: SlateFits, new: Any, asked: Asked) -> tuple[Predictor, Source]:
-    first = fits.slates[0].stack
+    places, stacks = zip(*fits.stacks, strict=True)
+    first = stacks[0]
     interval, source, columns = open_new(first, fits.origin, new, asked)
     outputs: Any = OUTPUTS if interval else OUTPUTS[:1]
     if fits.responses > 1:
         outputs = [
             f"{response}.{name}" if interval else response for response in fits.response_names for name in outputs
         ]
-    stacks = [slate.stack for slate in fits.slates]
     sparse = None if interval else new_sparse_rows(stacks, source)
     dense: list[RowsOf] = [partial(new_rows, stack, unseen=asked.unseen) for stack in stacks]
     rows_of, rows = sparse or (dense, rows_per_batch(first, whitens=False))
-    task: Any = partial(_values, [slate.places for slate in fits.slates], rows_of, fits.responses)
+    task: Any = partial(_values, list(places), rows_of, fits.responses)
     if interval:
         one_batch_at_a_time(source)
         task = _Intervals(fits, interval, asked.unseen)

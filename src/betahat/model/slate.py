@@ -92,7 +92,7 @@ class Slate:
         responses = self.design.formula.responses
         return self.design if len(responses) == 1 else self.design.with_responses(responses[response : response + 1])
 
-    def _layout_of(self, design: Design) -> Layout:
+    def layout_of(self, design: Design) -> Layout:
         return Layout.dense(self.coding.width + 2) if self.absorber else design.layout
 
     def model(self, group: int, response: int) -> Model:
@@ -102,7 +102,7 @@ class Slate:
             moments = replace(along_groups(moments, lambda half: half[group]), tally=self.groups.tally(group))
         refuse_empty(moments)
         absorber = self.absorber.of_fit(design, group if self.groups else None, response)
-        model = solved_within(design, moments.of_response(self._layout_of(design), response), absorber)
+        model = solved_within(design, moments.of_response(self.layout_of(design), response), absorber)
         for each in self.corrections:
             if each.response == response and group in each.groups:
                 better = some_of(each.solution, each.groups.searchsorted(group))
@@ -190,7 +190,7 @@ class Slate:
     def _stack_of(self, every: Groups, groups: Integers, response: int) -> Stack:
         design = self._design_of(response)
         moments = along_groups(self.moments, lambda half: half[groups])
-        moments = moments.of_response(by_group(self._layout_of(design)), response)
+        moments = moments.of_response(by_group(self.layout_of(design)), response)
         absorber = self.absorber.of_fit(design, None, response)
         coding, some = absorber.coding(design, moments), Groups(every.by, every.keys[groups], every.counts[groups], {})
         return Stack(design, moments, coding, solve(coding.system(moments)), absorber=absorber, groups=some)

@@ -58,9 +58,11 @@ def fit_slates(
         slates, apart = _of_plain_responses(design, source, estimating)
     else:
         sets = everything if len(everything[0]) == 1 else _with_the_same_rows(design, source)
+        if not by and len(sets) >= _FEW:
+            apart, sets = _set_apart(design, source, sets, estimating)
         parts = _divided(design, sets, max(_NARROW, min(len(design.products), _WIDE)))
         if design.formula.absorbed:
-            slates, source = _of_absorbed(parts, source, by)
+            slates, source = _of_absorbed(parts, source, by, [each.batch for each in apart])
             for slate in slates if source.replayable and source.is_local else ():
                 slate.refine(source)
             return slates, apart, source
@@ -128,15 +130,16 @@ def _of_groups(places: Sequence[int], design: Design, source: Source, by: Sequen
 
 
 def _of_absorbed(
-    parts: Sequence[tuple[Sequence[int], Design]], source: Source, by: Sequence[str]
+    parts: Sequence[tuple[Sequence[int], Design]], source: Source, by: Sequence[str], others: Sequence[Slate]
 ) -> tuple[list[Slate], Source]:
+    """`others` have been fitted already."""
     from betahat.model.absorb.fitting import absorb
 
     def fitted(places: Sequence[int], design: Design, levels: tuple[Levels, ...] | None = None) -> Slate:
         nonlocal source
         found = absorb(design, source, by, levels)
         # Each slate would attach its own codes for every row.
-        source = found.source if len(parts) == 1 else source
+        source = found.source if len(parts) == 1 and not others else source
         return Slate(places, found.design, found.moments, found.effects, found.groups, levels is not None)
 
     slates, refusals = [], []
@@ -145,9 +148,9 @@ def _of_absorbed(
             slates.append(fitted(places, design))
         except NothingToFitError as refusal:
             refusals.append(refusal)
-    if not slates:
+    if not (slates or others):
         raise refusals[0]
-    levels = _shared_levels(slates)
+    levels = _shared_levels([*slates, *others])
     return [fitted(each.places, each.design, levels) if _lacks(each, levels) else each for each in slates], source
 
 
@@ -176,16 +179,26 @@ def _of_plain_responses(
     sets = _with_the_same_rows(design, source)
     if len(sets) == 1 and rows_read is not None:
         return slates, []
-    apart: list[Staggered[Errors]] = []
-    too_few = min(max(_FEW_VALUES // (source.length or 1), _FEWEST), _FEW)
-    if len(rare := [places for places in sets if len(places) < too_few]) >= _FEWEST:
-        apart = staggered(design, source, sorted(chain(*rare)), estimating)
-        done = {place for each in apart for place in each.places.tolist()}
-        sets = tuple(left for places in sets if (left := tuple(place for place in places if place not in done)))
+    apart, sets = _set_apart(design, source, sets, estimating)
     slates = _accumulate(design, source, sets) if sets else []
     if rows_read not in (None, slates[0].moments.tally.rows if slates else source.length):
         raise changed_data()
     return slates, apart
+
+
+def _set_apart(
+    design: Design, source: Source, sets: tuple[Sequence[int], ...], estimating: Estimating[Errors] | None
+) -> tuple[list[Staggered[Errors]], tuple[Sequence[int], ...]]:
+    """Those responses that share their rows with few others and can be `Staggered`; and the sets that are left."""
+    too_few = min(max(_FEW_VALUES // (source.length or 1), _FEWEST), _FEW)
+    if len(rare := [places for places in sets if len(places) < too_few]) < _FEWEST:
+        return [], sets
+    apart = staggered(design, source, sorted(chain(*rare)), estimating)
+    # Absorbed copies have only the levels of their own responses' rows.
+    levels = _shared_levels([each.batch for each in apart])
+    apart = [each for each in apart if not _lacks(each.batch, levels)]
+    done = {place for each in apart for place in each.places.tolist()}
+    return apart, tuple(left for places in sets if (left := tuple(place for place in places if place not in done)))
 
 
 def _held(design: Design, source: Source, rows: int) -> Source:

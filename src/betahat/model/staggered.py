@@ -9,32 +9,36 @@ import numpy as np
 
 from betahat.algebra.chunk import Chunk
 from betahat.algebra.keyed import Keys
-from betahat.design.design import Design
+from betahat.design.design import Design, columns_used
 from betahat.design.screening import NOT_CHOSEN, row_counts, rows_by_reason
 from betahat.model.absorber import NOTHING
 from betahat.model.fit_arrays import FitArrays, dwarfed
 from betahat.model.gap_moments import Filled, gap_moments
 from betahat.model.gap_rows import GapRows, SharedRows
+from betahat.model.gap_values import side_by_side
 from betahat.model.group_moments import Groups, along_groups
 from betahat.model.model import Model, solved_within
 from betahat.model.slate import Slate
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Numbers, Source
-from betahat.sources.repeated import RepeatedSource
+from betahat.sources.repeated import RepeatedAtOnce, RepeatedSource
 from betahat.sources.selection import collect, subset
 from betahat.support.arrays import Array, Integers
 from betahat.support.classes import record
+from betahat.support.errors import DataError
 from betahat.support.lazy import lazy
 from betahat.support.threads import ordered_map
 
 #: With more rows, a fit of its own costs a response no more.
-_MOST_ROWS = 2**16
+_MOST_ROWS, _MOST_ABSORBED_ROWS = 2**16, 2**12
 #: The same with more columns, unless X has only so many numbers beside its factors.
 _NARROW, _SMALL = 64, 2**17
 #: The most numbers in X's coordinates, which are held in memory.
 _HELD = 2**23
 #: The numbers in the values, in the coordinates and in the moments of the responses that are fitted at once.
 _VALUES, _COORDINATES, _MOMENTS = 2**19, 3 * 2**20, 2**17
+#: The numbers in the copies that are made at once, where factors are absorbed.
+_COPIED = 2**20
 #: The column that numbers the responses. No formula can name it.
 _COPY = "\0copy"
 _WHOLE_FLOATS = 2.0**53
@@ -83,7 +87,15 @@ class Staggered(Generic[Errors]):
             by_where = {reason: rows for reason, rows in tally.dropped.items() if reason in NOT_CHOSEN}
             tally.dropped = {**by_where, f"missing {design.plain_responses[0]}": int(self.gaps[group]), **tally.dropped}
         moments = along_groups(self.batch.moments, lambda half: half[group])
-        return Slate((place,), design, replace(moments, layout=design.layout, tally=tally))
+        moments = replace(moments, layout=self.batch.layout_of(design), tally=tally)
+        return Slate((place,), design, moments, self.batch.absorber.of_fit(design, group, 0))
+
+    @lazy
+    def stack(self) -> Stack:
+        """For fitted values and residuals alone, where nothing is absorbed."""
+        responses = self.design.formula.responses
+        design = self.design.with_responses(tuple(responses[place] for place in self.places.tolist()))
+        return side_by_side(design, replace(self.batch).stack, self.groups)
 
 
 def staggered(
@@ -93,12 +105,62 @@ def staggered(
     responses, others = design.plain_responses, {*design.predictors, *design.roles.columns}
     if not (responses and source.in_memory and source.length) or design.bases or not others.isdisjoint(responses):
         return []
+    if design.formula.absorbed:
+        if source.length > _MOST_ABSORBED_ROWS:
+            return []
+        step = max(_COPIED // (source.length * (len(design.products) + 2)), 1)
+        return _in_parts(partial(_absorbed, design, source, estimating), places, step, source.threads)
     if source.length > _MOST_ROWS or (shared := _Predictors.of(design, source)) is None:
         return []
     rows, width = source.length, shared.rows.model.coding.width
     step = max(min(_VALUES // rows, _COORDINATES // (rows * width), _MOMENTS // (width * width)), 1)
+    return _in_parts(partial(shared.fitted, estimating), places, step, source.threads)
+
+
+def _in_parts(
+    fitted: Callable[[Integers], Staggered[Errors] | None], places: Sequence[int], step: int, threads: int | None
+) -> list[Staggered[Errors]]:
     parts = np.array_split(np.array(places), -(-len(places) // step))
-    return [each for each in ordered_map(partial(shared.fitted, estimating), parts, source.threads) if each]
+    return [each for each in ordered_map(fitted, parts, threads) if each]
+
+
+def _ordinary(slate: Slate) -> tuple[Integers, FitArrays]:
+    """The groups that count, and their numbers."""
+    arrays, doubtful, near = slate.first_pass(1)
+    is_odd = doubtful | near | arrays.dependent | dwarfed(slate.moments.tables[0, 0].hi) | bool(slate.moments.scaling)
+    groups = np.flatnonzero(~is_odd & (arrays.sigma > 0))
+    some = FitArrays(*(getattr(arrays, name)[groups] for name in ("coef", "se", "nobs", "rank", "sigma", "r2")))
+    some.identified = np.ones(some.coef.shape, bool)
+    return groups, some
+
+
+def _absorbed(
+    design: Design, source: Source, estimating: Estimating[Errors] | None, places: Integers
+) -> Staggered[Errors] | None:
+    """Each response has effects of its own, so these are fitted on true copies of the rows."""
+    from betahat.model.absorb.fitting import absorb
+
+    batch, one = collect(source, design.names), design.with_responses(design.formula.responses[:1])
+    if (values := _values(batch, design.plain_responses, places)) is None:
+        return None
+    response, numbers = one.plain_responses[0], np.arange(len(places), dtype=np.int32).repeat(batch.length)
+    own = {response: Numbers(values.ravel()), _COPY: Numbers(numbers)}
+    copies = RepeatedSource(source, batch, np.arange(batch.length), len(places), own)
+    roles = replace(one.roles, required=(*one.roles.required, _COPY))
+    try:
+        found = absorb(one.with_roles(roles, copies.kinds(columns_used(one.formula, roles))), copies, [_COPY])
+    except DataError:
+        # A fit of its own says what is wrong, and with which response.
+        return None
+    assert found.groups is not None
+    dropped = dict(found.groups.dropped)
+    gaps = dropped.pop(f"missing {response}", np.zeros(len(found.groups.keys))).astype(np.int64)
+    slate = Slate((0,), found.design, found.moments, found.effects, replace(found.groups, dropped=dropped))
+    ordinary, arrays = _ordinary(slate)
+    if not len(ordinary) or found.effects.notes():
+        return None
+    errors = estimating(replace(slate).stack, found.source, ordinary) if estimating else None
+    return Staggered(design, places[found.groups.keys.columns[0]], gaps, ordinary, arrays, slate, errors)
 
 
 class _Predictors:
@@ -140,23 +202,24 @@ class _Predictors:
         # A batch of its own, so that the converted columns are not kept.
         if (values := _values(collect(source, design.names), design.plain_responses, places)) is None:
             return None
-        is_infinite = np.isinf(values).any(1)
+        if np.isinf(values).any():
+            # A fit of its own says where.
+            return None
         absent = {reason: np.isnan(values[:, rows]).sum(1) for reason, rows in self._dropped.items()}
         filled = Filled.of(self.rows.chunk, values.take(self._kept, 1) if self._dropped else values)
         if (moments := gap_moments(filled)) is None:
             return None
         groups, gaps = self._counted(filled, absent)
         slate = Slate((0,), self.rows.model.design, moments, groups=groups)
-        arrays, doubtful, near = slate.first_pass(1)
-        is_odd = doubtful | near | arrays.dependent | dwarfed(moments.tables[0, 0].hi) | is_infinite
-        if not len(ordinary := np.flatnonzero(~is_odd & (arrays.sigma > 0))):
+        ordinary, arrays = _ordinary(slate)
+        if not len(ordinary):
             return None
         errors = None
         if estimating:
             # A copy, so that the solutions are not kept.
             stack = replace(replace(slate).stack, own_rows=partial(GapRows, self.rows, filled))
-            errors = estimating(stack, RepeatedSource(source, self._batch, self._kept, len(places)), ordinary)
-        return Staggered(design, places, gaps, ordinary, _of_some(arrays, ordinary), slate, errors)
+            errors = estimating(stack, RepeatedAtOnce(source, self._batch, self._kept, len(places), {}), ordinary)
+        return Staggered(design, places, gaps, ordinary, arrays, slate, errors)
 
     def _counted(self, filled: Filled, absent: dict[str, Integers]) -> tuple[Groups, Integers]:
         """Also each response's gaps, which come before any other reason but where=.
@@ -173,12 +236,6 @@ class _Predictors:
             gaps += absent[reason]
         counts = np.column_stack([np.full(count, self._batch.length), used, nobs, logs])
         return Groups((_COPY,), Keys((np.arange(count),)), counts, dropped), gaps
-
-
-def _of_some(arrays: FitArrays, fits: Array) -> FitArrays:
-    some = FitArrays(*(getattr(arrays, name)[fits] for name in ("coef", "se", "nobs", "rank", "sigma", "r2")))
-    some.identified = np.ones(some.coef.shape, bool)
-    return some
 
 
 def _values(batch: Batch, responses: tuple[str, ...], places: Integers) -> Array | None:
