@@ -218,3 +218,11 @@ def test_a_change_to_a_response_with_gaps_is_noticed():
     Y[np.nanargmax(Y[:, 4]), 4] += 1
     with pytest.raises(bh.DataError, match="changed"):
         fits.resid  # noqa: B018
+
+
+def test_an_absorbed_response_without_values_in_a_list_of_frames():
+    data, Y = with_gaps(100, 3)
+    Y[:, 1] = np.nan
+    formula, data = with_responses(data, Y, "x | h + series")
+    fits = quietly(bh.ols, formula, [data[:40], data[40:]])
+    assert list(fits.reasons) == [None, "no usable rows", None]
