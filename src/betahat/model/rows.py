@@ -228,7 +228,7 @@ class Rows(Generic[Seen_co]):
             return self.basis * factors
         scaled = self.whitened * self.weighted(factors)
         if not self.used.all():
-            np.copyto(scaled, 0.0, where=~self.used)
+            scaled[:, np.flatnonzero(~self.used)] = 0.0
         return scaled
 
     def hat(self, effects: "EffectBasis | None") -> Floats:
