@@ -218,12 +218,14 @@ def test_more_columns_than_clusters(rows, has_lone_part):
     assert np.flatnonzero(np.isnan(fit.p)).tolist() == ([4] if has_lone_part else [])
 
 
+@pytest.mark.parametrize("kind", ["HC0", "HAC"])
 @pytest.mark.parametrize("shared", [0, 0.5, 3])
-def test_wide_errors_however_alike_the_columns_that_carry_the_variance(shared):
+def test_wide_errors_however_alike_the_columns_that_carry_the_variance(kind, shared):
     """The last rows have most of the variance, and in them the columns share a part."""
     rng = np.random.default_rng(8)
     X, y = rng.normal(size=(900, 160)), rng.normal(size=900)
     X[-9:] += shared * rng.normal(size=(9, 1))
     y[-9:] *= 30
-    expected = textbook(X, y, np.ones(900), "HC0")
-    np.testing.assert_allclose(bh.ols(X=X, y=y, vcov="HC0").se[1:], expected, rtol=1e-13)
+    expected = textbook(X, y, np.ones(900), kind)
+    fit = bh.ols(X=X, y=y, vcov=bh.HAC(LAGS) if kind == "HAC" else kind)
+    np.testing.assert_allclose(fit.se[1:], expected, rtol=1e-13)

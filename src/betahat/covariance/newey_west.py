@@ -12,10 +12,11 @@ from betahat.covariance.bartlett import bartlett_by_group, bartlett_sum, spans
 from betahat.covariance.covariances import Covariances, Wording, Wordings
 from betahat.covariance.estimator import Estimator, column_words, is_count
 from betahat.covariance.hc_factors import default_lags, hac_factor
+from betahat.covariance.whitening import nearly_orthogonal, whitened_sums
 from betahat.design.design import Design
 from betahat.design.order import Order
 from betahat.model.periods import Periods, periods_in, time_field
-from betahat.model.quick_rows import quick_rows
+from betahat.model.quick_rows import RowsOf, quick_rows
 from betahat.model.request import column_for, columns_for
 from betahat.model.rows import Rows, scan_rows
 from betahat.model.stack import Stack
@@ -185,10 +186,21 @@ def _periods_of(rows: Rows[Stack], periods: Periods) -> Integers:
 
 def _streamed(stack: Stack, source: Source, periods: Periods | None, lags: int) -> tuple[Floats, Integers] | None:
     """One series, batch by batch, and the periods that it covers. None if the rows are not in order of time."""
+    if centred := nearly_orthogonal(stack):
+        if (found := _in_one_pass(stack, source, periods, lags, centred.rows_of)) is None:
+            return None
+        if (meat := whitened_sums(centred, found[0])) is not None:
+            return meat, found[1]
+    return _in_one_pass(stack, source, periods, lags, quick_rows(stack))
+
+
+def _in_one_pass(
+    stack: Stack, source: Source, periods: Periods | None, lags: int, rows_of: RowsOf
+) -> tuple[Floats, Integers] | None:
     side = stack.dimensions
     meat, earlier, start = np.zeros((1, 1, side, side)), None, 0
     task, extra = partial(_stretch, periods, lags), [periods.name] if periods else []
-    for own, head, tail in scan_rows(stack, source, task, extra, rows_of=quick_rows(stack)):
+    for own, head, tail in scan_rows(stack, source, task, extra, rows_of=rows_of):
         if own is None:
             return None
         if not len(head.periods):

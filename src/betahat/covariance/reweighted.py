@@ -9,9 +9,9 @@ import numpy as np
 
 from betahat.algebra.chunk import feed
 from betahat.algebra.moments import Moments
-from betahat.covariance.whitening import hardly_cancels, moments_suffice, sandwiched, whitened_gram
+from betahat.covariance.whitening import moments_suffice, nearly_orthogonal, whitened_gram, whitened_sums
 from betahat.design.sparse_pass import sparse_columns
-from betahat.model.quick_rows import RowsOf, centring, quick_rows
+from betahat.model.quick_rows import RowsOf, quick_rows
 from betahat.model.rows import Rows, names_to_read, reduce_rows
 from betahat.model.sparse_rows import all_sparse_rows
 from betahat.model.stack import Stack
@@ -24,8 +24,6 @@ _FEW = 4
 #: More sets are multiplied by up to this many products of two coordinates at a time.
 _PAIRS = 40
 _MANY_NUMERIC = 150
-#: With fewer rows, those are whitened sooner than their cross-products.
-_ROWS_A_COLUMN = 3
 
 
 @lru_cache(8)
@@ -70,25 +68,14 @@ def reweighted(
     # Very many numeric columns are multiplied in float64 sooner than their moments are summed.
     is_dense = len(stack.design.products) >= max(_MANY_NUMERIC, stack.dimensions // 2)
     if is_dense and not sparse_columns(stack.design, source):
-        if (whitened := _whitened_last(stack, summed)) is not None:
+        centred = nearly_orthogonal(stack)
+        if centred and (whitened := whitened_sums(centred, summed(centred.rows_of))) is not None:
             return whitened
         if (rows_of := quick_rows(stack)) is not Rows:
             return summed(rows_of)
     all_moments = moments_under(stack, source, factors, extra)
     grams = (stack.coding.system(moments.unscaled(), shifted=False).gram for moments in all_moments)
     return np.array([[whitened_gram(stack, gram) for gram in grams]])
-
-
-def _whitened_last(stack: Stack, summed: Callable[[RowsOf], Floats]) -> Floats | None:
-    """For columns that are nearly orthogonal once centred, both in the fit and under the factors."""
-    if stack.moments.tally.used < _ROWS_A_COLUMN * stack.dimensions or (centred := centring(stack)) is None:
-        return None
-    if not hardly_cancels(centred.whitener, centred.squares, 1.0):
-        return None
-    grams = summed(centred.rows_of)[0]
-    whitened = np.array([sandwiched(centred.whitener, gram) for gram in grams])
-    pairs = zip(grams.diagonal(0, 1, 2), whitened.diagonal(0, 1, 2), strict=True)
-    return whitened[None] if all(hardly_cancels(centred.whitener, *pair) for pair in pairs) else None
 
 
 def moments_under(

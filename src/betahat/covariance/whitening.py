@@ -1,10 +1,11 @@
-"""From cross-products of the model's columns, in double-double, to those of the orthonormal coordinates."""
+"""From cross-products of the model's columns, or of the centred ones, to those of the orthonormal coordinates."""
 
 import numpy as np
 
 from betahat.algebra.narrow import banded
 from betahat.kernels.double import Doubles
 from betahat.kernels.sparse import RowSums
+from betahat.model.quick_rows import Centring, centring
 from betahat.model.stack import Stack
 from betahat.support.arrays import Floats
 
@@ -14,6 +15,8 @@ _MOST_CONDITION = 1e7
 _WIDE = 150
 #: How many times larger than a coordinate's sum of squares its terms may be. Beyond that, it is found in double-double.
 _MOST_CANCELLATION = 4
+#: With fewer rows, those are whitened sooner than their cross-products.
+_ROWS_A_COLUMN = 3
 
 
 def moments_suffice(stack: Stack) -> bool:
@@ -39,13 +42,26 @@ def whitened_gram(stack: Stack, gram: Doubles) -> Floats:
     return whitened
 
 
-def hardly_cancels(whitener: Floats, squares: Floats, whitened_squares: Floats | float) -> bool:
-    """Whether even cross-products that were summed in float64 can be whitened in it. `squares` are their diagonal."""
+def nearly_orthogonal(stack: Stack) -> Centring | None:
+    """Where the centred columns are so, even their cross-products in float64 can be whitened in place of the rows."""
+    if stack.moments.tally.used < _ROWS_A_COLUMN * stack.dimensions or (centred := centring(stack)) is None:
+        return None
+    return centred if _hardly_cancels(centred.whitener, centred.squares, 1.0) else None
+
+
+def whitened_sums(centred: Centring, grams: Floats) -> Floats | None:
+    """For 1 × sets of those cross-products. None if, as these are weighted, too much cancels after all."""
+    whitened = np.array([_sandwiched(centred.whitener, gram) for gram in grams[0]])
+    pairs = zip(grams[0].diagonal(0, 1, 2), whitened.diagonal(0, 1, 2), strict=True)
+    return whitened[None] if all(_hardly_cancels(centred.whitener, *pair) for pair in pairs) else None
+
+
+def _hardly_cancels(whitener: Floats, squares: Floats, whitened_squares: Floats | float) -> bool:
     terms = np.einsum("ij,ij,j->i", whitener, whitener, squares)
     return bool((terms <= _MOST_CANCELLATION * whitened_squares).all())
 
 
-def sandwiched(whitener: Floats, gram: Floats) -> Floats:
+def _sandwiched(whitener: Floats, gram: Floats) -> Floats:
     return banded(whitener, banded(whitener, gram).T)
 
 
@@ -68,7 +84,7 @@ def _in_float64(whitener: Doubles, gram: Doubles) -> tuple[Floats, Floats]:
     left.add(np.arange(width), -first / first[0], RowSums.of(first[None]), np.zeros(width, np.int64))
     rest, of_rest = np.ascontiguousarray(left.numbers.hi[1:, 1:]), whitener.hi[:, 1:]
     along_first = (whitener @ first[:, None]).hi / np.sqrt(first.hi[0])
-    whitened = sandwiched(of_rest, rest)
+    whitened = _sandwiched(of_rest, rest)
     whitened += along_first * along_first.T
     return whitened, _length_of_terms(of_rest, rest)
 
