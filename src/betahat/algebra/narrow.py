@@ -14,6 +14,8 @@ _SHORTEST_STEP = 64
 _MOST_HALVED = 2**14
 #: With fewer rows, BLAS takes longer over an array's product with itself than over two halves of it, if it is long.
 _SYMMETRIC, _LONG = 32, 1000
+#: An array with this many rows is multiplied by a narrow one so many rows at a time, in steps that are then long.
+_TALL, _TALL_BAND = 96, 24
 #: A triangle is multiplied in up to this many bands of rows, each of at least so many.
 _BANDS, _LEAST_BAND = 8, 14
 
@@ -48,6 +50,8 @@ def cross(a: Floats, b: Floats) -> Floats:
     """a @ b.T, where both have few rows and many columns."""
     if a is b and 1 < len(a) < _SYMMETRIC and a.shape[1] >= _LONG:
         return np.vstack([cross(half, a) for half in (a[: len(a) // 2], a[len(a) // 2 :])])
+    if len(a) >= _TALL and 1 < len(b) <= _TALL // 2 and a.shape[1] >= _LONG // 2 and a.flags.c_contiguous:
+        return _cross_in_bands(a, b)
     if _needs_halving(a, b, a.shape[1]):
         return _cross_in_halves(a, b) if len(a) >= len(b) else _cross_in_halves(b, a).T
     if not (step := _step(a, b, a.shape[1])):
@@ -66,6 +70,16 @@ def squares(sets: Floats) -> Floats:
     if not 1 < side < _SYMMETRIC:
         return sets @ sets.mT
     return np.concatenate([sets[:, : side // 2] @ sets.mT, sets[:, side // 2 :] @ sets.mT], 1)
+
+
+def _cross_in_bands(a: Floats, b: Floats) -> Floats:
+    right, total = np.ascontiguousarray(b.T), np.zeros((len(a), len(b)))
+    whole, step = len(a) // _TALL_BAND * _TALL_BAND, _ALONE // (_TALL_BAND * len(b))
+    for start in range(0, len(right), step):
+        left, own = a[:, start : start + step], right[start : start + step]
+        total[:whole] += (left[:whole].reshape(-1, _TALL_BAND, len(own)) @ own).reshape(whole, len(b))
+        total[whole:] += left[whole:] @ own
+    return total
 
 
 def _cross_in_halves(a: Floats, b: Floats) -> Floats:

@@ -108,13 +108,19 @@ def staggered(
     if design.formula.absorbed:
         if source.length > _MOST_ABSORBED_ROWS:
             return []
-        step = max(_COPIED // (source.length * (len(design.products) + 2)), 1)
+        one = design.with_responses(design.formula.responses[:1])
+        columns = _raw_columns(one.chunk(collect(source, design.names)))
+        step = max(min(_COPIED // (source.length * (len(design.products) + 2)), _MOMENTS // (columns * columns)), 1)
         return _in_parts(partial(_absorbed, design, source, estimating), places, step, source.threads)
     if source.length > _MOST_ROWS or (shared := _Predictors.of(design, source)) is None:
         return []
     rows, width = source.length, shared.rows.model.coding.width
     step = max(min(_VALUES // rows, _COORDINATES // (rows * width), _MOMENTS // (width * width)), 1)
     return _in_parts(partial(shared.fitted, estimating), places, step, source.threads)
+
+
+def _raw_columns(chunk: Chunk) -> int:
+    return chunk.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
 
 
 def _in_parts(
@@ -177,7 +183,7 @@ class _Predictors:
         blank = Batch(0, batch.length, lambda name: zeros if name == response else batch[name], batch.place)
         chunk = one.chunk(blank)
         one.refuse_too_wide(chunk.levels)
-        columns = one.layout.starts([len(levels.values) for levels in chunk.levels])[-1]
+        columns = _raw_columns(chunk)
         if batch.length * columns > _HELD or not (is_small or columns <= _NARROW):
             return None
         moments = chunk.moments()
