@@ -6,7 +6,6 @@ A large one's is first restricted to a subspace that holds any power of it appli
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -30,6 +29,7 @@ from betahat.model.rows import Rows, scan_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Array, Codes, Floats, Integers
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 #: A cluster's block is diagonalised as it stands up to this many rows: the first where one step would restrict it.
@@ -42,7 +42,7 @@ _SOME_PART = 1e-9
 _WHAT, _USE_CR1 = "CR2 and CR3 with absorbed factors", 'Use kind="CR1".'
 
 
-@dataclass
+@record()
 class _Held:
     """The used rows, in order of cluster and then of level. Arrays are rows × columns, times √freq."""
 

@@ -1,7 +1,6 @@
 """A cluster's block of I − H, and its powers, for CR2 and CR3."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,6 +10,7 @@ from betahat.model.absorber import Absorber
 from betahat.model.rows import Rows
 from betahat.model.stack import Stack
 from betahat.support.arrays import Codes, Floats, Integers, Mask
+from betahat.support.classes import record
 from betahat.support.limits import refuse_to_hold
 
 #: Numbers in the clusters' matrices; a few arrays of that size are alive at once.
@@ -19,7 +19,7 @@ MAX_ADJUSTED = 2**25
 _OUTWEIGHS, _UNEVEN = 1e8, 1e12
 
 
-@dataclass
+@record()
 class Adjustment:
     keys: Keys
     #: responses × coordinates × clusters.

@@ -1,21 +1,20 @@
 """The covariance of one fit's coefficients, held in the orthonormal coordinates, where float64 is enough."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from betahat.covariance.covariances import Covariances, Wording, Wordings
-from betahat.covariance.directions import depend_on, quadratic, rounding
 from betahat.covariance.estimator import Estimator
 from betahat.model.model import Model
 from betahat.model.stack import Stack
 from betahat.sources.base import Source
 from betahat.support.arrays import Floats, Mask
+from betahat.support.classes import record
 from betahat.support.lazy import lazy
 
 if TYPE_CHECKING:
+    from betahat.covariance.covariances import Covariances
     from betahat.covariance.satterthwaite import Degrees
 
 _CLASSICAL_ASSUMES = (
@@ -24,13 +23,15 @@ _CLASSICAL_ASSUMES = (
 _KNOWN_ASSUMES = "and that the errors are independent and normal, with the standard deviations given"
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Classical(Estimator):
     """Its covariance is σ² times the identity, so `classical` holds just that number."""
 
     name = "classical"
 
-    def estimate(self, stack: Stack, source: Source) -> Covariances:
+    def estimate(self, stack: Stack, source: Source) -> "Covariances":
+        from betahat.covariance.covariances import Covariances, Wording, Wordings
+
         meat = stack.residual_variances[..., None, None] * np.eye(stack.dimensions)
         wordings = Wordings.of(np.zeros((stack.group_count, 0)), lambda: Wording(self.name, _CLASSICAL_ASSUMES))
         return Covariances(meat, stack.residual_df, wordings)
@@ -48,7 +49,7 @@ class Remarks(NamedTuple):
     overall_f: float = np.nan
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Covariance:
     """A direction is a row of `Model.whitened`. See `Covariances` for the fields."""
 
@@ -58,7 +59,7 @@ class Covariance:
     #: rank × rank, or one number for that multiple of the identity.
     meat: Floats | float
     #: Or how to find them, since many fits are never asked for theirs.
-    _remarks: "Remarks | Callable[[Covariance], Remarks]" = Remarks()  # noqa: RUF009
+    _remarks: "Remarks | Callable[[Covariance], Remarks]" = Remarks()
     assumes: str = _CLASSICAL_ASSUMES
     noise: float = 0.0
     blind: Floats | None = None
@@ -83,15 +84,23 @@ class Covariance:
 
     def variances(self, directions: Floats) -> Floats:
         """As computed, even if negative or meaningless."""
+        from betahat.covariance.directions import quadratic
+
         return quadratic(directions, self.meat)
 
     def rounding(self, directions: Floats, variances: Floats) -> Floats:
+        from betahat.covariance.directions import rounding
+
         return rounding(directions, self.meat, self.noise, variances)
 
     def is_blind(self, directions: Floats) -> Mask:
+        from betahat.covariance.directions import depend_on
+
         return depend_on(directions, self.blind)
 
     def is_lone(self, directions: Floats) -> Mask:
+        from betahat.covariance.directions import depend_on
+
         return depend_on(directions, self.lone)
 
     def standard_errors(self, directions: Floats) -> Floats:

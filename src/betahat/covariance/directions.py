@@ -3,13 +3,13 @@
 Everything here broadcasts over leading axes of fits.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from betahat.algebra.narrow import banded, mixed
 from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.classes import record
 
 #: A variance below this share of the terms that it sums has no digits left.
 CANCELLED = 1e-13
@@ -54,7 +54,7 @@ def rounding(directions: Floats, meat: Any, noise: Any, variances: Floats) -> Fl
     return np.asarray(CANCELLED * quadratic(np.abs(directions), sizes) + least)
 
 
-@dataclass(frozen=True, eq=False)
+@record(frozen=True, eq=False)
 class Marked:
     """Parts of the fits that one row or cluster fixes alone, each as a direction in one group."""
 

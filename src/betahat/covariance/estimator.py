@@ -1,16 +1,18 @@
 """What every way of estimating a covariance answers."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from betahat.covariance.covariances import Covariances
 from betahat.design.design import Design
 from betahat.design.order import Order
 from betahat.model.stack import Stack
 from betahat.sources.array_options import array_option
 from betahat.sources.base import Source
+
+if TYPE_CHECKING:
+    from betahat.covariance.covariances import Covariances
 
 
 class Estimator(ABC):
@@ -48,7 +50,7 @@ class Estimator(ABC):
         """Refuse a model or data that it cannot serve."""
 
     @abstractmethod
-    def estimate(self, stack: Stack, source: Source) -> Covariances:
+    def estimate(self, stack: Stack, source: Source) -> "Covariances":
         """For every fit of the stack. Its numbers for a fit that has no errors are not used."""
 
     @abstractmethod

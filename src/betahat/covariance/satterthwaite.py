@@ -1,7 +1,6 @@
 """CR2's degrees of freedom, which differ by direction."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from betahat.algebra.keyed import summed
 from betahat.algebra.narrow import cross, mixed
 from betahat.covariance.covariances import squared_by_group
 from betahat.support.arrays import Codes, Floats, Mask
+from betahat.support.classes import record
 from betahat.support.errors import UsageError
 from betahat.support.lazy import lazy
 
@@ -27,7 +27,7 @@ class Degrees(ABC):
     def in_group(self, group: int, coordinates: Any) -> "Degrees": ...
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Crossings:
     """Where a level of the largest absorbed factor meets one of its several clusters."""
 
@@ -56,7 +56,7 @@ class Crossings:
         return upper + upper.T
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class Satterthwaite(Degrees):
     """For a direction d, the estimated variance is a sum of squares over clusters. Under the working model
     their roots have variances d'·own[g]·d and covariances −(shared[g]·d)'·link·(shared[h]·d), less the crossings'.
@@ -140,7 +140,7 @@ class Satterthwaite(Degrees):
         return np.asarray(np.einsum("gdij,gdji->gd", products, products) - diagonal)
 
 
-@dataclass(eq=False)
+@record(eq=False)
 class SavedDegrees(Degrees):
     """Those of the coefficients alone, since the rest grows with the number of clusters."""
 

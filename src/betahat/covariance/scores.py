@@ -1,7 +1,7 @@
 """Q'e within each cluster."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from operator import add
 
@@ -25,6 +25,7 @@ from betahat.model.unchanged import Checksum, changed_data
 from betahat.sources.base import Source
 from betahat.sources.selection import collect
 from betahat.support.arrays import Array, Codes, Floats
+from betahat.support.classes import record
 from betahat.support.limits import MAX_HELD
 
 #: Scores are summed in float64 if there are this many rows, over which its rounding averages out, if the
@@ -41,7 +42,7 @@ _FEW_ROWS, _FEW_QUICK_ROWS = 3, 12
 _RawSums = list[KeyedSums[Doubles]] | None
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Clusters:
     keys: Keys
     groups: Codes
@@ -49,7 +50,7 @@ class Clusters:
     leverages: Floats | None
 
 
-@dataclass(frozen=True)
+@record(frozen=True)
 class Scores(Clusters):
     #: responses × coordinates × clusters.
     sums: Floats

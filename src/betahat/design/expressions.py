@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from decimal import Decimal
 from functools import reduce
 from operator import and_, or_
 from typing import Any
@@ -126,6 +125,8 @@ class Evaluator(Evaluation[Value]):
             elif isinstance(name, Name) and isinstance(text, Number) and symbol in ("==", "!="):
                 column = self._batch[name.text]
                 if isinstance(column, Numbers) and column.unrounded is not None:
+                    from decimal import Decimal
+
                     return _is_level(column.unrounded(), symbol, exact_level(Decimal(text.text)))
             elif isinstance(text, Chain) and _BARE_DATE.fullmatch(written := render(text).replace(" ", "")):
                 raise FormulaError(f'{written} reads as arithmetic. For a date, use quotes, like "2024-03-01".')

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from betahat.kernels import combine, dot, tile
+from betahat.kernels import tile
 from betahat.kernels.jit import array, helper, kernel
 from betahat.kernels.tracing import LANES
 from betahat.kernels.vector import STEP, address, double, high, load, low, peek, poke, splat, store
@@ -167,6 +167,8 @@ def _leading_steps(count: int) -> Array:
 
 def dot_into(out: Floats, descriptors: Array, keep: Array, coefficients: Floats) -> bool:
     """As `combined` with one coefficient a column. False unless all are float64, and all rows kept and finite."""
+    from betahat.kernels import dot
+
     width = coefficients.shape[1]
     plain = not descriptors.reshape(width, -1)[:, tile.FORMAT // 8 :].any()
     if not (plain and width > 1 and len(keep) >= _MANY_ROWS and keep.all()):
@@ -188,6 +190,8 @@ def combined(
 
     The `leading` columns, from the constant on, take the first coefficients in turn and need no parts.
     """
+    from betahat.kernels import combine
+
     descriptors = tile.describe(columns)
     width = 8 * len(descriptors) // tile.DESCRIPTOR
     one_each = leading == width and coefficients.shape[1:] == (1, width)

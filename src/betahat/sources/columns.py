@@ -1,36 +1,26 @@
 """Tables in memory as separate columns: dicts, pandas frames, matrices and arrays given as options."""
 
-import datetime
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from copy import copy
-from decimal import Decimal
-from fractions import Fraction
-from functools import cache, partial
-from itertools import compress
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from betahat.sources.base import (
-    LABEL,
     NUMBER,
     TICKS_PER_DAY,
     Batch,
     Column,
     Field,
-    Labels,
     MemorySource,
     Numbers,
     Source,
     Traits,
 )
-from betahat.sources.levels import as_labels, as_levels, exact_level, merged, objects, text_labels
-from betahat.sources.texts import numbered_cells, pandas_labels, without_absent
 from betahat.sources.wrapper import AmendedBatch, Wrapper
-from betahat.sources.zones import zone_name
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import DataError, quoted
 
@@ -51,13 +41,15 @@ def is_instance(value: object, module: str, *classes: str) -> bool:
 
 def reader(name: str, values: Any) -> Reader:
     if type(values) is np.ndarray:
-        return _array_reader(name, values, None)
+        return array_reader(name, values, None)
     if isinstance(values, Reader):
         return values
     if is_instance(values, "pandas", "Series", "Index") or is_instance(
         values, "pandas.api.extensions", "ExtensionArray"
     ):
-        return _pandas_reader(name, values)
+        from betahat.sources.pandas_columns import pandas_reader
+
+        return pandas_reader(name, values)
     if is_instance(values, "polars", "Series"):
         from betahat.sources.arrow import series_reader
 
@@ -67,8 +59,8 @@ def reader(name: str, values: Any) -> Reader:
 
         return arrow_reader(name, values)
     if is_instance(values, "numpy.ma", "MaskedArray"):
-        return _array_reader(name, np.asarray(values), np.ma.getmaskarray(values))
-    return _array_reader(name, as_array(values, f"Column {quoted(name)}"), None)
+        return array_reader(name, np.asarray(values), np.ma.getmaskarray(values))
+    return array_reader(name, as_array(values, f"Column {quoted(name)}"), None)
 
 
 def _unmasked(rows: Any) -> Any:
@@ -101,7 +93,7 @@ def not_utf8(name: str) -> DataError:
     return DataError(f"Column {quoted(name)} holds bytes that are not UTF-8. Decode them to text first.")
 
 
-def _array_reader(name: str, values: Array, missing: Mask | None, zone: str | None = None) -> Reader:
+def array_reader(name: str, values: Array, missing: Mask | None, zone: str | None = None) -> Reader:
     if values.ndim == 2 and values.shape[1] == 1:
         values, missing = values[:, 0], None if missing is None else missing[:, 0]
     if values.ndim != 1:
@@ -123,158 +115,14 @@ def _array_reader(name: str, values: Array, missing: Mask | None, zone: str | No
 
         return Reader(Field("time", kind == "m", zone), length, times)
     if kind in "OUST":
+        from betahat.sources.object_columns import object_reader
+
         try:
             cells = np.strings.decode(values, "utf-8") if kind == "S" else values
         except UnicodeDecodeError:
             raise not_utf8(name) from None
-        return _object_reader(name, cells if missing is None else np.where(missing, None, cells.astype(object)))  # type: ignore[call-overload]
+        return object_reader(name, cells if missing is None else np.where(missing, None, cells.astype(object)))  # type: ignore[call-overload]
     raise DataError(f"Column {quoted(name)} holds {values.dtype}. Convert it to real numbers, dates or text.")
-
-
-def _is_missing(value: object) -> bool:
-    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
-
-
-def _object_reader(name: str, values: Array) -> Reader:
-    try:
-        codes, numbered = numbered_cells(values)
-        is_present = np.array([not _is_missing(value) for value in numbered], bool)
-    except TypeError:
-        raise DataError(f"Column {quoted(name)} holds lists or arrays. Give it one value in each row.") from None
-    distinct = list(compress(numbered, is_present))
-    if distinct and all(isinstance(value, str) for value in distinct):
-        codes = without_absent(codes, is_present)
-        labels = text_labels(codes, np.array([str.__str__(value) for value in distinct], object))
-        return Reader(LABEL, len(values), lambda start, stop: Labels(labels.codes[start:stop], labels.levels))
-    if distinct and all(isinstance(value, bytes) for value in distinct):
-        raise DataError(f"Column {quoted(name)} holds bytes. Decode them to text first.")
-    cells, missing = values.tolist(), ~is_present[codes]
-    families: tuple[tuple[Any, Any], ...] = (
-        (bool | np.bool_, bool),
-        (numbers.Integral, np.int64),
-        (numbers.Integral, np.uint64),
-        (numbers.Real | Decimal | np.bool_, np.float64),
-        (datetime.date | np.datetime64, "M8[us]"),
-        (datetime.timedelta, "m8[us]"),
-    )
-    zone = zone_name(getattr(distinct[0], "tzinfo", None)) if distinct else None
-    for family, dtype in families:
-        if all(isinstance(value, family) for value in distinct):
-            filled = [(distinct or [0])[0] if absent else cell for cell, absent in zip(cells, missing, strict=True)]
-            try:
-                array = np.array(list(map(_plain_cell, filled)), dtype)
-            except OverflowError:
-                continue
-            if dtype is np.float64 and any(map(_is_beyond_floats, distinct)):
-                are_long = any(map(_is_long, distinct))
-                return Reader(NUMBER, len(cells), partial(_rounded_numbers, filled, array, missing, are_long))
-            if array.dtype.kind in "Mm" and any(map(_has_nanoseconds, distinct)):
-                array = _in_nanoseconds(name, filled, array)
-            return _array_reader(name, array, missing, zone)
-    row = next((k for k, cell in enumerate(cells) if not missing[k] and not isinstance(cell, numbers.Real)), 0)
-    raise DataError(
-        f"Column {quoted(name)} mixes kinds of values: row {row} (counting from 0) holds {quoted(cells[row])}. "
-        "Make it all numbers, all dates or all text, with None or NaN for missing values."
-    )
-
-
-def _has_nanoseconds(time: Any) -> bool:
-    if isinstance(time, np.datetime64):
-        return bool(time != time.astype("M8[us]"))
-    return bool(getattr(time, "nanosecond", 0) or getattr(time, "nanoseconds", 0))
-
-
-def _in_nanoseconds(name: str, cells: list[Any], in_microseconds: Array) -> Array:
-    plain = [cell.to_numpy() if hasattr(cell, "to_numpy") else _plain_cell(cell) for cell in cells]
-    times = np.array(plain, f"{in_microseconds.dtype.kind}8[ns]")
-    if not np.array_equal(times.astype(in_microseconds.dtype), in_microseconds):
-        raise too_fine(name)
-    return times
-
-
-def too_fine(name: str) -> DataError:
-    return DataError(
-        f"Column {quoted(name)} holds fractions of a microsecond in some rows, and in others times too far off "
-        "to count so finely. Give it one unit throughout."
-    )
-
-
-def _is_beyond_floats(number: Any) -> bool:
-    return type(number) is not float and (isinstance(number, Decimal | Fraction) or _is_long(number))
-
-
-def _is_long(number: Any) -> bool:
-    """Whether its float may be that of another number too."""
-    if isinstance(number, Decimal):
-        return len(str(number)) > 15
-    return isinstance(number, numbers.Integral) and abs(int(number)) > 2**53
-
-
-def _rounded_numbers(cells: list[Any], values: Array, missing: Mask, are_long: bool, start: int, stop: int) -> Numbers:
-    def unrounded() -> Labels:
-        codes = np.where(missing[start:stop], -1, np.arange(stop - start)).astype(np.int32)
-        return merged(codes, list(map(exact_level, cells[start:stop])))
-
-    def given() -> Array:
-        return objects(list(map(_plain_number, cells[start:stop])))
-
-    return Numbers(
-        values[start:stop], missing[start:stop], unrounded=cache(unrounded) if are_long else None, given=given
-    )
-
-
-def _plain_number(number: Any) -> Any:
-    return number.item() if isinstance(number, np.generic) else number
-
-
-def _plain_cell(value: Any) -> Any:
-    """A time in UTC; and NumPy's integers as Python's, which do not wrap round when they are converted."""
-    if isinstance(value, np.integer):
-        return int(value)
-    return value.astimezone(datetime.UTC).replace(tzinfo=None) if getattr(value, "tzinfo", None) else value
-
-
-def _pandas_reader(name: str, series: Any) -> Reader:
-    import pandas as pd
-
-    dtype, length = series.dtype, len(series)
-    if isinstance(dtype, np.dtype) and not (dtype.kind == "O" and pd.api.types.infer_dtype(series) == "string"):
-        return _array_reader(name, series.values, None)
-    array = getattr(series, "array", series)
-    if isinstance(dtype, pd.CategoricalDtype):
-        known = _categories(name, dtype.categories)
-        field = Field("label", periods=isinstance(dtype.categories.dtype, pd.PeriodDtype))
-        if np.array_equal(known.codes[:-1], np.arange(len(known.levels))):
-            return Reader(field, length, lambda a, b: Labels(array.codes[a:b].astype(np.int32), known.levels, True))
-        return Reader(field, length, lambda a, b: Labels(known.codes[array.codes[a:b]], known.levels, True))
-    if isinstance(dtype, pd.StringDtype | np.dtype):
-        return Reader(LABEL, length, lambda start, stop: pandas_labels(array[start:stop]))
-    if isinstance(dtype, pd.ArrowDtype):
-        return reader(name, array.__arrow_array__())
-    if isinstance(dtype, pd.DatetimeTZDtype):
-        return _array_reader(name, array.tz_convert(None).to_numpy(), None, zone_name(dtype.tz))
-    if isinstance(dtype, pd.PeriodDtype):
-        return _array_reader(name, array.to_timestamp().to_numpy(), None)._replace(field=Field("time", periods=True))
-    if dtype.kind in "fiub" and hasattr(dtype, "numpy_dtype"):
-        plain = dtype.numpy_dtype
-        return Reader(NUMBER, length, lambda a, b: Numbers(array[a:b].to_numpy(plain, na_value=0), array[a:b].isna()))
-    return _array_reader(name, np.asarray(array), None)
-
-
-def _categories(name: str, known: Any) -> Labels:
-    """A pandas categorical's levels, as the same values would be in a plain column; a code for each, and then -1."""
-    codes = np.append(np.arange(len(known), dtype=np.int32), np.int32(-1))
-    if isinstance(known.dtype, np.dtype) and known.dtype.kind in "fiub":
-        return Labels(codes, as_levels(known.to_numpy()))
-    if known.inferred_type == "string":
-        return text_labels(codes, np.asarray(known, object))
-    if known.inferred_type != "period":
-        with suppress(DataError):
-            labels = as_labels(reader(name, known).read(0, len(known)))
-            return Labels(np.append(labels.codes, np.int32(-1)), labels.levels)
-    # Periods, intervals and mixtures are known by their names.
-    names = merged(codes, list(map(str, known)))
-    return text_labels(names.codes, names.levels)
 
 
 def aligned(name: str, values: Any, index: Any) -> Any:

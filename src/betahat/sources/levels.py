@@ -6,12 +6,10 @@ types. A time is its ISO text, which sorts in order.
 
 import unicodedata
 from collections.abc import Sequence
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
-from betahat.kernels.keys import factorise
 from betahat.sources.base import Column, Labels, Numbers, as_times
 from betahat.support.arrays import Array, Codes
 
@@ -65,10 +63,12 @@ def text_labels(codes: Codes, levels: Array, declared: bool = False) -> Labels:
     return merged(codes, [unicodedata.normalize("NFC", text) for text in texts], declared)
 
 
-def exact_level(number: Any) -> int | float | Decimal:
+def exact_level(number: Any) -> Any:
     """A whole number as an int, and any other as a float unless it is a decimal that no float prints as."""
     if np.isfinite(rounded := float(number)) and number == int(number):
         return int(number)
+    from decimal import Decimal
+
     if isinstance(number, Decimal) and Decimal(repr(rounded)) != number:
         return Decimal(f"{number:f}".rstrip("0"))
     return rounded
@@ -76,6 +76,8 @@ def exact_level(number: Any) -> int | float | Decimal:
 
 def labels_of_digits(codes: Codes, digits: Array) -> Labels:
     """From distinct numbers that are written out in full."""
+    from decimal import Decimal
+
     return Labels(codes, objects([exact_level(Decimal(text)) for text in digits.astype(str).tolist()]))
 
 
@@ -96,6 +98,8 @@ def as_levels(values: Array) -> Array:
 
 def as_labels(column: Column) -> Labels:
     """The distinct values of any column as levels."""
+    from betahat.kernels.keys import factorise
+
     if isinstance(column, Labels):
         return column
     if column.unrounded is not None:

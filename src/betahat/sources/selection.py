@@ -19,8 +19,8 @@ from betahat.sources.base import (
     field_of_column,
     is_short,
 )
-from betahat.sources.columns import too_fine
 from betahat.sources.levels import as_labels, objects, positions_in
+from betahat.sources.object_columns import too_fine
 from betahat.sources.wrapper import AmendedBatch, BatchwiseWrapper
 from betahat.support.arrays import Array, Mask
 from betahat.support.errors import listing

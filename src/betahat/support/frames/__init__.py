@@ -1,7 +1,6 @@
 """Tables for the user: pandas for those who gave pandas, and polars otherwise."""
 
 from collections.abc import Mapping
-from decimal import Decimal
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from betahat.support.markup.caption import Caption as Caption
@@ -52,6 +51,8 @@ def row_name(index: Any, position: int) -> str:
 
 def _cells(cells: list[Any]) -> list[Any]:
     """Ids that no type of polars can hold exactly become text."""
+    from decimal import Decimal
+
     types = set(map(type, cells)) - {type(None)}
     longest = max(abs(cell) for cell in cells if type(cell) is int) if int in types else 0
     would_round = len(types) > 1 and (longest > 2**53 or Decimal in types)  # Mixed types become floats.
