@@ -31,7 +31,9 @@ from betahat.support.threads import ordered_map
 
 #: With more rows, a fit of its own costs a response no more.
 _MOST_ROWS, _MOST_ABSORBED_ROWS = 2**16, 2**12
-#: The same with more columns, unless X has only so many numbers beside its factors.
+#: So many responses still repay the work on X with up to so many rows.
+_MANY, _MOST_ROWS_OF_MANY = 12, 2**18
+#: A fit of its own also suits more columns, unless X has only so many numbers beside its factors.
 _NARROW, _SMALL = 64, 2**17
 #: The most numbers in X's coordinates, which are held in memory.
 _HELD = 2**23
@@ -112,7 +114,8 @@ def staggered(
         columns = _raw_columns(one.chunk(collect(source, design.names)))
         step = max(min(_COPIED // (source.length * (len(design.products) + 2)), _MOMENTS // (columns * columns)), 1)
         return _in_parts(partial(_absorbed, design, source, estimating), places, step, source.threads)
-    if source.length > _MOST_ROWS or (shared := _Predictors.of(design, source)) is None:
+    most_rows = _MOST_ROWS_OF_MANY if len(places) >= _MANY else _MOST_ROWS
+    if source.length > most_rows or (shared := _Predictors.of(design, source)) is None:
         return []
     rows, width = source.length, shared.rows.model.coding.width
     step = max(min(_VALUES // rows, _COORDINATES // (rows * width), _MOMENTS // (width * width)), 1)
