@@ -81,6 +81,17 @@ def test_event_dummies():
     assert untested(bh.ols("y ~ x + e3 + e4 + e5 | id + t", data.assign(**events), vcov=BY_ID)) == list(events)
 
 
+@pytest.mark.parametrize("periods", [5, 14])
+@pytest.mark.parametrize("hidden", [False, True])
+def test_an_event_study_clustered_by_period(periods, hidden):
+    data = panel(60, periods).assign(treated=lambda rows: 1.0 * (rows.id < 30))
+    data.loc[::17, "x"] = np.nan
+    # Only with the units' effects is this 0 outside one period.
+    data["h"] = np.sin(data.id) + np.cos(3.0 * data.id) * (data.t == 2 if hidden else data.t)
+    fit = bh.ols("y ~ x + h + i(t, treated, ref=0) | id + t", data, vcov=bh.Cluster("t"))
+    assert untested(fit) == fit.names[1 if hidden else 2 :]
+
+
 @pytest.mark.parametrize("units", [4, 12, 40])
 def test_a_trend_for_each_cluster(units):
     fit = quietly(bh.ols, "y ~ x + C(id):t | id", panel(units), vcov=BY_ID)

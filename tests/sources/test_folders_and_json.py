@@ -9,6 +9,7 @@ import pytest
 
 import betahat as bh
 from betahat.sources.files import source
+from tests.support import quietly
 
 
 @pytest.fixture
@@ -138,3 +139,12 @@ def test_small_partitions_are_read_together(data, tmp_path, monkeypatch, suffix)
     monkeypatch.setattr(source, "open_table", lambda *given: opened.append(given) or open_table(*given))
     assert_same(bh.ols("y ~ x + year + shop", tmp_path), bh.ols("y ~ x + year + shop", frame))
     assert len(opened) < 3 < len(parts)
+
+
+@pytest.mark.parametrize("escaped", [False, True])
+def test_a_key_that_comes_late_in_json_lines(tmp_path, escaped):
+    rows = [{"y": k % 7, "note": "x" * 80} | ({"é": k % 5} if k >= 29_990 else {}) for k in range(30_000)]
+    (path := tmp_path / "late.jsonl").write_text(
+        "\n".join(json.dumps(row, ensure_ascii=escaped) for row in rows), "utf-8"
+    )
+    assert quietly(bh.ols, "y ~ é", path, where="y >= 0").nobs == 10

@@ -37,8 +37,8 @@ _CLEARLY = 1e9
 #: With absorbed effects, only clusters that hold this share of some direction's squares are suspected. With less, the
 #: other clusters give most of its variance.
 _SUSPECT_SHARE = 0.2
-#: Suspects in a group are left out one by one: at once if they are few, and otherwise if halving has not cleared them.
-_FEW_SUSPECTS, _MOST_SUSPECTS = 8, 64
+#: Suspects in a group are left out one by one, if halving has not cleared them. A few are halved just once.
+_FEWEST_HALVED, _FEW_SUSPECTS, _MOST_SUSPECTS = 4, 8, 64
 _MOST_NUMBERS = 2**23
 #: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
@@ -229,7 +229,8 @@ def _all_suffice(stack: Stack, parts: Sequence[Moments], step: int) -> bool:
 def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Marked:
     """A lone part is what can no longer be estimated once its cluster is left out.
 
-    Many suspects are split in two by each bit of their numbers. A lone part is in one half of every split.
+    Many suspects are split in two by each bit of their numbers. A lone part is in one half of every split,
+    so the search ends once the splits leave nothing but what is evidently lone.
     """
     suspects = _suspects(stack, source, names, clusters)
     if not len(suspects):
@@ -238,7 +239,9 @@ def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters
     keys, groups, live = clusters.keys[suspects], clusters.groups[suspects], _live(stack)
     numbers = np.arange(len(groups)) - np.searchsorted(groups, groups)
     count = int(numbers.max()) + 1
-    splits = [numbers >> bit & 1 for bit in range((count - 1).bit_length() if count > _FEW_SUSPECTS else 0)]
+    evident = _evidently_lone(stack, source, names, keys) if count >= _FEWEST_HALVED else np.zeros((stack.dimensions, 0))
+    bits = (count - 1).bit_length() if count > _FEW_SUSPECTS else int(count >= _FEWEST_HALVED)
+    splits = [numbers >> bit & 1 for bit in range(bits)]
     splits += [numbers] if count <= _MOST_SUSPECTS else []
     outside = np.zeros((stack.group_count, stack.dimensions, stack.dimensions))
     for parts in splits:
@@ -246,9 +249,35 @@ def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters
         rest = _null_space(np.sum([each @ each.mT for each in lost], 0), live, 1e-10)
         outside += rest @ rest.mT
         lone = _null_space(outside, live, 1e-10)
-        if not lone.any():
+        if np.square(lone - evident @ (evident.T @ lone)).sum() < 1e-10:
             break
     return _marked(lone, np.arange(stack.group_count))
+
+
+def _evidently_lone(stack: Stack, source: Source, names: Sequence[str], suspects: Keys) -> Floats:
+    """An orthonormal basis of the combinations of X's own columns that are constant outside one of these clusters.
+
+    An event study has many, which one pass finds sooner than a fit without each cluster does.
+    """
+    side = stack.dimensions + 1
+    if stack.groups or len(suspects) * side * side > _MOST_NUMBERS:
+        return np.zeros((stack.dimensions, 0))
+    kept = np.flatnonzero(stack.solution.kept)
+
+    def task(rows: Rows[Stack]) -> Floats:
+        places = suspects.codes(key_columns(rows, names)) + 1
+        given = stack.absorber.whole_columns(stack, rows.batch)[kept]
+        columns = np.where(rows.used, np.vstack([np.ones(rows.batch.length), given]), 0.0)
+        return products_by_cell(columns, columns, places, len(suspects) + 1)
+
+    grams = reduce_rows(stack, source, task, iadd, names)
+    lengths = np.sqrt(grams.sum(0).diagonal())
+    outside = (grams.sum(0) - grams[1:]) / np.outer(lengths, lengths)
+    combinations = np.hstack(list(_null_space(outside, np.ones((len(outside), side), bool))))
+    combinations = combinations[1:, combinations.any(0)] / lengths[1:, None]
+    directions = np.linalg.solve(stack.whitener.hi[:, kept].T, combinations)
+    basis, sizes, _ = np.linalg.svd(directions / np.linalg.norm(directions, axis=0), full_matrices=False)
+    return np.asarray(basis[:, sizes > 1e-5])
 
 
 def _suspects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Array:
@@ -287,7 +316,7 @@ def _heavy(stack: Stack, source: Source, names: Sequence[str], clusters: Cluster
 def _lost_without(stack: Stack, source: Source, names: Sequence[str], clusters: Keys, live: Mask) -> Floats:
     leaving_out = partial(_is_among, clusters, names)
     moments = auxiliary_moments(
-        stack, source, lambda rows: rows.whitened, stack.dimensions, leaving_out=leaving_out, extra=names
+        stack, source, lambda rows: rows.whitened, stack.dimensions, leaving_out=leaving_out, extra=names, roughly=True
     )
     return _null_space(moments.tables[0, 0].hi[..., 1:, 1:].reshape(len(live), *2 * live.shape[1:]), live)
 

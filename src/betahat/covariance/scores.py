@@ -143,7 +143,8 @@ def _whitened_last(stack: Stack, source: Source, names: Sequence[str]) -> Scores
 
     def task(rows: Rows[Stack]) -> _RawSums:
         clusters = Partition(rows, names)
-        if not 0 < clusters.size <= most_clusters or (raw := _raw_scores(rows, clusters)) is None:
+        most = most_clusters if isinstance(rows, SparseRows) else min(most_clusters, rows.batch.length // 2)
+        if not 0 < clusters.size <= max(most, 1) or (raw := _raw_scores(rows, clusters)) is None:
             return None if clusters.size else []
         return [KeyedSums(clusters.keys, raw)]
 

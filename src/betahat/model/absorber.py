@@ -37,6 +37,8 @@ class OtherColumns:
     width: int
     chunk_of: Callable[[Batch], Chunk]
     counting: Counting
+    #: Whether none is longer than 1, and what is left of them is wanted only to within 10⁻⁸.
+    are_rough: bool = False
 
 
 class Absorber:
@@ -84,6 +86,10 @@ class Absorber:
         from betahat.model.cell_totals import centred_columns
 
         return centred_columns(stack.design, stack.coding, stack.moments, stack.solution)
+
+    def whole_columns(self, stack: "Stack", batch: Batch) -> Floats:
+        """X's columns × rows with the effects left in, less a constant each, in working units."""
+        raise NotImplementedError
 
     def fitted(self, batch: Batch) -> Floats | None:
         """responses × rows: what the effects add to each fitted value, in the user's units."""

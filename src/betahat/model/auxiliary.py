@@ -38,11 +38,12 @@ def auxiliary_moments(
     weighted: bool = True,
     leaving_out: Callable[[Rows[Solved]], Mask] | None = None,
     extra: Sequence[str] = (),
+    roughly: bool = False,
 ) -> Moments:
     """The moments of a constant and of these `width` columns × rows, on the fit's rows and with its frequencies.
 
     The columns are given unweighted, and must be of moderate size. Where effects are absorbed, the task runs in
-    several passes, and the columns' sums with the constant are 0.
+    several passes, and the columns' sums with the constant are 0. For `roughly`, see `OtherColumns.are_rough`.
     """
 
     def counted(rows: Rows[Solved]) -> tuple[Mask, Floats | None]:
@@ -60,5 +61,5 @@ def auxiliary_moments(
     reduce_rows(model, source, bool, or_, whitens=False)  # These must be the fitted rows.
     names = list(dict.fromkeys([*model.design.names, *extra]))
     batch_rows = min(rows_per_batch(model), NUMBERS_AT_ONCE // width)
-    others = OtherColumns(names, batch_rows, width, of_batch, lambda batch: counted(Rows(model, batch)))
+    others = OtherColumns(names, batch_rows, width, of_batch, lambda batch: counted(Rows(model, batch)), roughly)
     return model.absorber.moments_within(others, source, model.groups)

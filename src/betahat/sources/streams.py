@@ -122,6 +122,7 @@ class LazyFrameSource(StreamSource):
     """A polars query, run again for each pass on only the columns that the pass needs."""
 
     _FAILURE = "The lazy frame's query failed"
+    _FEWEST_ROWS, _MOST_CELLS = 2**14, 2**23
 
     def __init__(self, lazy_frame: pl.LazyFrame, progress: bool | None = None) -> None:
         super().__init__("the lazy frame", progress)
@@ -136,6 +137,8 @@ class LazyFrameSource(StreamSource):
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
         # By position, because polars reads a name such as ^x$ or * as a pattern.
         chosen = self._frame.select(pl.nth([self.names.index(name) for name in names or self.names[:1]]))
+        # Each piece costs something for every column, so short batches of a wide model share one.
+        rows = max(rows, min(self._FEWEST_ROWS, self._MOST_CELLS // max(len(names), 1)))
         with polars_errors(self._FAILURE):
             yield from map(frame_piece, collect_in_batches(chosen, rows))
 

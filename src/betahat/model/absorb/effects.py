@@ -38,6 +38,8 @@ from betahat.support.classes import record
 
 #: Columns are kept in double-double if they cancel by more than this.
 _MOST_CANCELLATION = 100
+#: See `OtherColumns.are_rough`.
+_ROUGH = 1e-8
 
 
 def counting(design: Design, batch: Batch) -> tuple[Mask, Floats | None]:
@@ -126,6 +128,11 @@ class Effects(Absorber):
             columns = zip(chunk.single_columns(), self.units, strict=True)
             chunk.columns = [feed(Doubles(high, low).scaled(unit)) for (high, low, _), unit in columns]
         return chunk
+
+    def whole_columns(self, stack: Stack, batch: Batch) -> Floats:
+        chunk, width = super().chunk(stack, batch, responses=True), self.slopes.width
+        columns = self.slopes.columns(chunk, self.subtraction.scaling, range(width))
+        return np.array([column.hi for column in columns]) - self.subtraction.centres[:width, None]
 
     def centred(self, stack: Stack, whole: Batch) -> Centred | None:
         slopes, subtraction = self.slopes, self.subtraction
@@ -245,8 +252,13 @@ class Effects(Absorber):
         picks = stacked(Doubles(np.eye(width, width + 1, 1)))
         start = Subtraction(picks, plain, np.zeros(width), effects, len(variables))
         projection = Projection(graph, source, columns.names, columns.batch_rows, columns.chunk_of)
-        lengths = np.sqrt(np.diagonal(projection.moments(start).hi, axis1=1, axis2=2)[:, 1:])
-        table, pick = projection.refine(start, lengths)[1], slice(None) if groups else 0
+        if columns.are_rough:
+            lengths = np.ones((len(self.ranks), width))
+            table = projection.refine(start, lengths * (_ROUGH / RESOLUTION))[1]
+        else:
+            lengths = np.sqrt(np.diagonal(projection.moments(start).hi, axis1=1, axis2=2)[:, 1:])
+            table = projection.refine(start, lengths)[1]
+        pick = slice(None) if groups else 0
         # The columns were made from a fit, and are no surer than its own.
         noise = np.tile([10.0**-self.digits, 0.0, 0.0], (width, 1))
         return within_moments(table[pick], plain, noise, Tally(1, 1, 1), lengths[pick])

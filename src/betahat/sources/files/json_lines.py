@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,11 @@ class _Surveyed(NamedTuple):
     grid: CellGrid
 
 
+def _may_hold(text: str, keys: Iterable[str]) -> bool:
+    """A key is written as it is, or else with an escape."""
+    return "\\" in text or any(f'"{key}"' in text for key in keys)
+
+
 class JsonLines(GridCells):
     made_by_people = False
 
@@ -37,9 +42,10 @@ class JsonLines(GridCells):
         head: list[dict[str, object]] = []
         # Writers often leave out a key whose value is missing, so a wanted one may come late.
         for block, line in self._blocks(blocks.SAMPLE_BYTES):
-            for _, row in self._objects(block, line):
-                keys.update(dict.fromkeys(row))
-                head += [row][: HEAD_ROWS - len(head)]
+            if len(head) < HEAD_ROWS or _may_hold(self._text.decode(block, line), wanted - keys.keys()):
+                for _, row in self._objects(block, line):
+                    keys.update(dict.fromkeys(row))
+                    head += [row][: HEAD_ROWS - len(head)]
             if (keys and wanted <= keys.keys()) or line > 100_000:
                 break
         if not keys:

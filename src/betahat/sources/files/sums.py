@@ -1,7 +1,7 @@
 """Rows that are sums of other rows. Each search sees the numbers of a file once, a block at a time."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -17,6 +17,7 @@ TOLERANCE = 1e-3
 FEWEST_ADDENDS = 3
 _ROWS_KEPT = 5000
 _COLUMNS_SEARCHED = 3
+_SLAB = 2**17
 #: A row is taken for a total if chance would give one like it in fewer files than this.
 MOST_CHANCE = 1e-3
 MOST_CHANCE_NOTED = 0.03
@@ -49,6 +50,15 @@ class Measures:
     def as_array(self) -> Array:
         """With 0 for what is missing."""
         return _finite(np.array([column.to_numpy() for column in self.columns.values()], np.float64)).T
+
+    def in_slabs(self) -> Iterator[Array]:
+        """columns × rows, with 0 for empty cells: a long column alone, or many short ones together."""
+        columns, step = list(self.columns.values()), max(_SLAB // self.height, 1)
+        for start in range(0, self.width, step):
+            filled = [
+                (each.fill_null(0) if each.has_nulls() else each).to_numpy() for each in columns[start : start + step]
+            ]
+            yield filled[0][None] if step == 1 else np.array(filled)
 
     def row(self, position: int) -> list[float | None]:
         return [column[position] for column in self.columns.values()]
@@ -158,24 +168,24 @@ def may_hold_sums(numbers: Measures, starts: Array, lines: Lines) -> bool:
         return False
     lengths = np.diff(starts, append=numbers.height)
     suspect, last_sums = np.zeros(len(starts), bool), np.zeros(len(starts), int)
-    rows = None
-    for column in numbers.columns.values():
-        values = column.fill_null(0).to_numpy()
+    rows, is_sum_somewhere = None, np.zeros(0, bool)
+    for values in numbers.in_slabs():
         with np.errstate(all="ignore"):
-            sums = np.add.reduceat(values, starts, dtype=np.float64)
-            suspect |= ~np.isfinite(sums)
-            for ends in np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts):
-                suspect |= are_sums(ends, sums - ends)
-            last = values[starts + lengths - 1]
-            last_sums += are_sums(last, sums - last)
+            sums = np.add.reduceat(values, starts, 1, np.float64)
+            suspect |= ~np.isfinite(sums).all(0)
+            for ends in np.minimum.reduceat(values, starts, 1), np.maximum.reduceat(values, starts, 1):
+                suspect |= are_sums(ends, sums - ends).any(0)
+            last = values[:, starts + lengths - 1]
+            last_sums += are_sums(last, sums - last).sum(0)
             # A row that is no extreme counts only if it is the sum, or 0, in every column.
             if rows is None:
-                gaps = np.abs(values - np.repeat(sums / 2, lengths))
-                rows = np.flatnonzero((gaps <= np.repeat(TOLERANCE * np.abs(sums), lengths)) | (values == 0))
+                gaps = np.abs(values[0] - np.repeat(sums[0] / 2, lengths))
+                rows = np.flatnonzero((gaps <= np.repeat(TOLERANCE * np.abs(sums[0]), lengths)) | (values[0] == 0))
                 is_sum_somewhere = np.zeros(len(rows), bool)
-            some = values[rows]
-            matched = are_sums(some, sums[np.searchsorted(starts, rows, "right") - 1] - some)
-            rows, is_sum_somewhere = (each[matched | (some == 0)] for each in (rows, is_sum_somewhere | matched))
+            some = values[:, rows]
+            matched = are_sums(some, sums[:, np.searchsorted(starts, rows, "right") - 1] - some)
+            left = (matched | (some == 0)).all(0)
+            rows, is_sum_somewhere = rows[left], (is_sum_somewhere | matched.any(0))[left]
     assert rows is not None
     suspect[np.searchsorted(starts, rows[is_sum_somewhere], "right") - 1] = True
     if ((2 * last_sums >= numbers.width) & (lengths > FEWEST_ADDENDS)).any():
