@@ -243,3 +243,12 @@ def test_only_a_second_pass_calls_a_fit_exact(tmp_path):
         (note,) = fit.notes
         assert ("The fit is exact" in note) == is_sure and ("no second pass" in note) != is_sure
         assert bh.load(tmp_path / "model.json").notes == [note]
+
+
+@pytest.mark.parametrize("left_out", [np.nan, -999.0])
+def test_r2_of_a_steady_response_in_a_few_of_the_rows(left_out):
+    rng = np.random.default_rng(0)
+    x, used = rng.normal(size=4000), rng.random(4000) < 0.02
+    y = np.where(used, 1e6 + 1e-9 * (x + rng.normal(size=4000)), left_out)
+    fit = bh.ols("y ~ x", {"x": x, "y": y}, where=None if np.isnan(left_out) else "y > 0")
+    assert fit.r2 == pytest.approx(np.corrcoef(x[used], y[used] - 1e6)[0, 1] ** 2, rel=1e-12)

@@ -50,6 +50,7 @@ from betahat.kernels.vector import (
     magnitude,
     nearest_whole,
     peek,
+    peek_byte,
     peek_int32,
     peek_int64,
     poke,
@@ -71,6 +72,7 @@ _HEADROOM = LANES + 2.0
 _LARGEST, _SMALLEST = 2.0**100, 2.0**-100
 #: Values this large are shifted even if they spread over years, since their last digits may still be measured.
 _LIKE_A_TIMESTAMP = 2.0**29
+_SAMPLE, _FEWEST_SAMPLED = 9, 4
 
 #: A cell job is a row of integers: the address of each row's cell, of the sums, their gap, the bytes
 #: from one cell to the next, and LANES pairs of columns.
@@ -193,17 +195,25 @@ def _add_products(left: int, layout: Any, size: int, shape: Any, doubles: int, p
 
 
 @helper
-def _choose_shift(column: int, length: int, scratch: int) -> float:
-    """A value from the column, if a sample lies so close to it that shifting matters; otherwise 0."""
-    shift = math.nan
-    for k in range(9):
-        read_column(column, k * (length - 1) // 8, 1, scratch, 8)
+def _choose_shift(column: int, keep: int, start: int, length: int, scratch: int) -> float:
+    """A value from the column, if a sample lies so close to it that shifting matters; otherwise 0.
+
+    The sample is spread over the rows from `start` on. If too few of those count, it goes on row by row.
+    """
+    shift, seen = 0.0, 0
+    for k in range(_SAMPLE + length - start):
+        if k >= _SAMPLE and seen >= _FEWEST_SAMPLED:
+            break
+        row = start + (k * (length - start - 1) // (_SAMPLE - 1) if k < _SAMPLE else k - _SAMPLE)
+        if not peek_byte(keep + row):
+            continue
+        read_column(column, row, 1, scratch, 8)
         value = peek(scratch)
-        if not abs(shift) < math.inf:
-            shift = value
-        elif abs(value - shift) > abs(shift) / (8 if abs(shift) > _LIKE_A_TIMESTAMP else 1024):
-            return 0.0
-    return shift if abs(shift) < math.inf else 0.0
+        if abs(value) < math.inf:
+            shift, seen = shift if seen else value, seen + 1
+            if abs(value - shift) > abs(shift) / (8 if abs(shift) > _LIKE_A_TIMESTAMP else 1024):
+                return 0.0
+    return shift
 
 
 @helper
@@ -326,8 +336,12 @@ def add_moments(
     targets = fractions + 8 * width
     for j in range(width + 2):
         poke(ahead + 8 * j, tile)
-    for j in range(1, shiftable if length else 0):
-        poke(notes + RECORD * j + SHIFT, _choose_shift(columns + DESCRIPTOR * j, length, targets))
+    first_kept = 0
+    while shiftable and first_kept < length and not keep[first_kept]:
+        first_kept += 1
+    for j in range(1, shiftable if first_kept < length else 0):
+        shift = _choose_shift(columns + DESCRIPTOR * j, address(keep), first_kept, length, targets)
+        poke(notes + RECORD * j + SHIFT, shift)
     shape = (blocks if lead else 0, lead_blocks)
     work = (left, bounds, sums, ahead, fractions, targets, address(jobs), len(jobs) // JOB_FIELDS)
     for run in range(0, len(runs), 3):
