@@ -206,7 +206,7 @@ def test_two_way_errors_over_several_batches(firms):
         np.testing.assert_allclose(np.atleast_2d(fit.se)[:, 1:], expected[:responses], rtol=1e-12)
 
 
-@pytest.mark.parametrize("rows", [260, 1100])
+@pytest.mark.parametrize("rows", [260, 1100, 6100])
 @pytest.mark.parametrize("has_lone_part", [False, True])
 def test_more_columns_than_clusters(rows, has_lone_part):
     rng = np.random.default_rng(7)

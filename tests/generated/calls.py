@@ -180,7 +180,8 @@ def responses(ask):
     keys = ["y1", "y2"] if ask.from_arrays else list(ask.case.formula.responses)
     equal("keys", list(fits.keys), keys)
     for index, (key, want) in enumerate(zip(keys, wants, strict=True)):
-        compare_one_of_many(fits, index, want, want.aliased, f"{key}: ")
+        lacks_levels = len(want.names) < len(fits.names)
+        compare_one_of_many(fits, index, want, ~want.identified if lacks_levels else want.aliased, f"{key}: ")
         if not ask.source.once:
             check(ask, fits[key], want)
 

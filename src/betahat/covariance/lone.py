@@ -23,7 +23,7 @@ from betahat.kernels.products import products_by_cell
 from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
 from betahat.model.partition import ClassSums, Partition, key_columns
-from betahat.model.quick_rows import RowsOf, centring, quick_rows
+from betahat.model.quick_rows import Centring, centring, quick_rows
 from betahat.model.rows import Rows, names_to_read, reduce_rows, rows_per_batch, scan_rows
 from betahat.model.stack import Stack
 from betahat.sources.base import Batch, Numbers, Source
@@ -43,6 +43,10 @@ _MOST_NUMBERS = 2**23
 #: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
 _ROWS_A_COLUMN, _LEAST_STEP = 40, 4
+#: Where no factor is among the columns, fewer will do.
+_DENSE_ROWS_A_COLUMN, _FEWEST_SAMPLED = 5, 2000
+#: Of the squares of centred columns that cancel little, this share is well above what a lone part leaves.
+_CLEAR_SHARE = 1e-7
 #: Fewer are taken from each group, since a factor there has few levels.
 _SAMPLED_A_COLUMN = 8
 #: With no more than this, the rows are held, and each cluster is tested.
@@ -148,19 +152,21 @@ def _is_ruled_out(stack: Stack, source: Source, names: Sequence[str], clusters: 
         return _sampled_halves_suffice(stack, source, names, clusters)
     if len(clusters.keys) < 2 or not moments_suffice(stack):
         return False
+    is_sparse, rows = sparse_columns(stack.design, source) is not None, stack.moments.tally.used
+    if not is_sparse and (centred := centring(stack)):
+        if rows <= _FEW_ROWS_A_COLUMN * stack.dimensions:
+            return _no_cluster_dominates(stack, source, names, codes)
+        # An odd step, since the rows may alternate between the halves.
+        steps = dict.fromkeys([rows // max(_DENSE_ROWS_A_COLUMN * stack.dimensions, _FEWEST_SAMPLED) | 1, 1])
+        return any(_centred_halves_suffice(stack, source, names, halves, centred, step) for step in steps)
     # Some of the rows may show that. A wide model has rare levels, and enough to gain to read them all.
-    step = stack.moments.tally.used // (_ROWS_A_COLUMN * stack.dimensions)
-    is_sparse = sparse_columns(stack.design, source) is not None
+    step = rows // (_ROWS_A_COLUMN * stack.dimensions)
     if (
         step >= _LEAST_STEP
         and not is_sparse
         and _all_suffice(stack, moments_of_sample(stack, source, halves, names, step), step)
     ):
         return True
-    if not is_sparse and (centred := centring(stack)):
-        if stack.moments.tally.used <= _FEW_ROWS_A_COLUMN * stack.dimensions:
-            return _no_cluster_dominates(stack, source, names, codes)
-        return _centred_halves_suffice(stack, source, names, halves, centred.rows_of)
     return stack.dimensions >= _WIDE and _all_suffice(stack, moments_under(stack, source, halves, names), 1)
 
 
@@ -205,13 +211,22 @@ def _no_cluster_dominates(
 
 
 def _centred_halves_suffice(
-    stack: Stack, source: Source, names: Sequence[str], halves: Callable[[Rows[Stack]], Floats], rows_of: RowsOf
+    stack: Stack,
+    source: Source,
+    names: Sequence[str],
+    halves: Callable[[Rows[Stack]], Floats],
+    centred: Centring,
+    step: int,
 ) -> bool:
-    def task(rows: Rows[Stack]) -> Floats:
+    """From one row in so many."""
+
+    def task(batch: Batch) -> Floats:
+        rows = centred.rows_of(stack, batch if step == 1 else subset(batch, np.arange(0, batch.length, step)))
         return np.array([cross(own, own) for own in (rows.q.compress(half > 0, 1) for half in halves(rows))])
 
-    grams = reduce_rows(stack, source, task, iadd, names, rows_of=rows_of)
-    return all(_is_definite(_NEARLY_ALL * (grams[0] + grams[1]) - gram) for gram in grams)
+    batch_rows = min(rows_per_batch(stack) * step, stack.design.batch_rows)
+    grams = source.reduce(names_to_read(stack, names), task, iadd, batch_rows)
+    return _is_definite(grams - np.diag(_CLEAR_SHARE * centred.squares))
 
 
 def _all_suffice(stack: Stack, parts: Sequence[Moments], step: int) -> bool:
@@ -239,7 +254,9 @@ def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters
     keys, groups, live = clusters.keys[suspects], clusters.groups[suspects], _live(stack)
     numbers = np.arange(len(groups)) - np.searchsorted(groups, groups)
     count = int(numbers.max()) + 1
-    evident = _evidently_lone(stack, source, names, keys) if count >= _FEWEST_HALVED else np.zeros((stack.dimensions, 0))
+    evident = (
+        _evidently_lone(stack, source, names, keys) if count >= _FEWEST_HALVED else np.zeros((stack.dimensions, 0))
+    )
     bits = (count - 1).bit_length() if count > _FEW_SUSPECTS else int(count >= _FEWEST_HALVED)
     splits = [numbers >> bit & 1 for bit in range(bits)]
     splits += [numbers] if count <= _MOST_SUSPECTS else []
