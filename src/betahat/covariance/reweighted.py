@@ -24,6 +24,7 @@ _FEW = 4
 #: More sets are multiplied by up to this many products of two coordinates at a time.
 _PAIRS = 40
 _MANY_NUMERIC = 150
+_MOST_COPIED = 0.7
 
 
 @lru_cache(8)
@@ -103,9 +104,15 @@ def _weights(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> Flo
 
 
 def _moments(factors: Callable[[Rows[Stack]], Floats], rows: Rows[Stack]) -> list[Moments]:
-    return [
-        replace(rows.chunk, keep=rows.used.copy(), weights=feed(each)).moments() for each in _weights(factors, rows)
-    ]
+    chunk, found = replace(rows.chunk, keep=rows.used), []
+    for weights in _weights(factors, rows):
+        # To leave out half of the clusters, it pays to copy the other rows, which may then need no weights.
+        if 0 < len(some := np.flatnonzero(weights > 0)) <= _MOST_COPIED * len(weights):
+            own = weights[some]
+            found.append(replace(chunk.taken(some), weights=None if (own == 1).all() else feed(own)).moments())
+        else:
+            found.append(replace(chunk, keep=chunk.keep.copy(), weights=feed(weights)).moments())
+    return found
 
 
 def _added(first: list[Moments], second: list[Moments]) -> list[Moments]:

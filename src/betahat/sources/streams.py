@@ -85,6 +85,8 @@ class StreamSource(Source):
         with closing(ProgressBar(f"Reading {self._title}", self._progress)) as bar:
             for piece in self.pieces(names, rows):
                 parts = -(-piece.length // rows)
+                # An even number, which threads can share evenly.
+                parts += parts % 2 if 1 < parts < piece.length else 0
                 for part in range(parts):
                     start, stop = piece.length * part // parts, piece.length * (part + 1) // parts
                     place = piece.place and partial(_shifted_place, piece.place, start)
