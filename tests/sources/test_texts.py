@@ -1,5 +1,7 @@
 """Long columns of text, which are numbered by their bytes or by their objects' identities."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -66,3 +68,17 @@ def test_text_with_odd_characters(odd):
 def test_a_column_without_any_bytes(cell):
     labels = reader("g", arrow_backed([cell] * 20_000)).read(0, 20_000)
     assert np.append(labels.levels, None)[labels.codes].tolist() == [cell] * 20_000
+
+
+def test_long_texts_are_not_copied_for_each_row():
+    names = [f"{k:01000d}" for k in range(1500)]
+    values = [names[k % len(names)] for k in range(30_000)]
+    column = np.array(values, object)
+    tracemalloc.start()
+    try:
+        labels = reader("g", column).read(0, len(values))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert labels.levels[labels.codes].tolist() == values
+    assert peak < sum(map(len, values)) / 3

@@ -16,6 +16,9 @@ from betahat.support.arrays import Array, Codes, Integers, Mask
 #: Fewer rows do not repay loading a kernel.
 MANY_ROWS = 10_000
 _SAMPLE = 2000
+#: Texts that are longer on average are hashed sooner by Python or Arrow, and without a copy of every cell.
+_SHORT = 32
+_OFFSET_BYTES = 8
 
 
 def numbered_rows(keys: Array) -> tuple[Codes, Integers]:
@@ -35,7 +38,8 @@ def without_absent(codes: Codes, is_present: Mask) -> Codes:
 
 def pandas_labels(texts: Any) -> Labels:
     """From a pandas array of text."""
-    if len(texts) < MANY_ROWS or getattr(texts.dtype, "storage", None) != "pyarrow":
+    is_in_arrow = getattr(texts.dtype, "storage", None) == "pyarrow"
+    if len(texts) < MANY_ROWS or not is_in_arrow or texts.nbytes > (_SHORT + _OFFSET_BYTES) * len(texts):
         codes, found = texts.factorize()
         return text_labels(codes.astype(np.int32), np.asarray(found, object))
     chunks = texts.__arrow_array__().cast("large_string")
@@ -68,12 +72,18 @@ def numbered_cells(values: Array) -> tuple[Codes, list[Any]]:
             codes, distinct = _by_hashing(values[rows].tolist())
             return own if len(distinct) == len(rows) else codes[own], distinct
         with suppress(TypeError, UnicodeEncodeError):
-            # Text alone is numbered by its bytes, unless it holds what is meant to end each cell.
-            data = np.frombuffer("\0".join([*values.tolist(), ""]).encode(), np.uint8)
-            if len(ends := np.flatnonzero(data == 0)) == len(values):
-                codes, firsts = numbered_strings(data, np.append(0, ends + 1))
-                return codes, values[firsts].tolist()
+            if _are_short(values):
+                # Text alone is numbered by its bytes, unless it holds what is meant to end each cell.
+                data = np.frombuffer("\0".join([*values.tolist(), ""]).encode(), np.uint8)
+                if len(ends := np.flatnonzero(data == 0)) == len(values):
+                    codes, firsts = numbered_strings(data, np.append(0, ends + 1))
+                    return codes, values[firsts].tolist()
     return _by_hashing(values.tolist())
+
+
+def _are_short(texts: Array) -> bool:
+    sample = texts[:: len(texts) // _SAMPLE].tolist()
+    return sum(map(len, sample)) <= _SHORT * len(sample)
 
 
 def _by_hashing(cells: list[Any]) -> tuple[Codes, list[Any]]:
