@@ -149,7 +149,7 @@ class Chunk:
         dense = np.zeros((2, side, line) if runs is None else (2, len(self.levels[GROUP].values), side, line))
         rescaled = False
         while True:
-            sums = self._cell_sums(indicators) if self.codes and runs is None else ()
+            sums = self._cell_sums(indicators, squared) if self.codes and runs is None else ()
             workspace = np.zeros(gram.workspace_size(len(records), rows, weighted, lead))
             jobs = np.array([field for each, _ in sums for field in each.jobs], np.int64) if sums else _NO_JOBS
             used = gram.add_moments(
@@ -183,12 +183,12 @@ class Chunk:
         return moments
 
     def sums_by_cell(self) -> Doubles | None:
-        """As `Moments.by_cell`, and without a bundle's products with itself. None if the columns need rescaling."""
+        """As `Moments.by_cell`, with no other products summed. None if the columns need rescaling."""
         moments = self._summed(1, False, NO_INDICATORS, squared=False)
         return None if moments.scaling else moments.by_cell()
 
-    def _cell_sums(self, indicators: Indicators) -> list[tuple[CellSums, dict[Pair, Integers]]]:
-        plans = _products(self.layout, indicators).items()
+    def _cell_sums(self, indicators: Indicators, squared: bool) -> list[tuple[CellSums, dict[Pair, Integers]]]:
+        plans = _products(self.layout, indicators, squared).items()
         return [(CellSums(self.cells(axes), self._shape(axes), products), picks) for axes, (products, picks) in plans]
 
     def _numbers(self, wanted: Sequence[int], scaling: Scaling | None) -> dict[int, Doubles]:
@@ -281,11 +281,14 @@ def _records(inputs: tuple[tuple[tuple[float, float, float], tuple[int, ...]], .
 
 
 @lru_cache(64)
-def _products(layout: Layout, indicators: Indicators) -> dict[tuple[int, ...], tuple[list[Pair], dict[Pair, Integers]]]:
+def _products(
+    layout: Layout, indicators: Indicators, squared: bool
+) -> dict[tuple[int, ...], tuple[list[Pair], dict[Pair, Integers]]]:
     """For each set of factors: the distinct products that its cells need, and where each table finds its own."""
     plans: dict[tuple[int, ...], tuple[dict[Pair, int], dict[Pair, Integers]]] = {}
     for pair, axes in layout.axes.items():
-        if axes and pair not in indicators.picks and not any(layout.blocks[block].bundle for block in pair):
+        is_wanted = pair not in indicators.picks and (squared or pair[1] == len(layout.blocks) - 1)
+        if axes and is_wanted and not any(layout.blocks[block].bundle for block in pair):
             slots, picks = plans.setdefault(axes, ({}, {}))
             left, right = (layout.blocks[block].columns for block in pair)
             places = [[slots.setdefault((min(i, j), max(i, j)), len(slots)) for j in right] for i in left]

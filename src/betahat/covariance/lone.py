@@ -5,41 +5,32 @@ to it, so the scores hold none of that cluster's noise, and CR1 gives a standard
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from operator import iadd
 
 import numpy as np
 
-from betahat.algebra.keyed import KeyedSums, Keys, Pile
 from betahat.algebra.moments import Moments
 from betahat.algebra.narrow import cross
 from betahat.covariance.directions import Marked
+from betahat.covariance.lone_within import lone_within_effects
 from betahat.covariance.nested_cells import nested_cells
 from betahat.covariance.reweighted import moments_of_sample, moments_under, reweighted
 from betahat.covariance.scores import Clusters
+from betahat.covariance.subspaces import ROUNDING_SHARE, live_coordinates, marked, none_marked, null_space
 from betahat.covariance.whitening import moments_suffice
 from betahat.design.sparse_pass import sparse_columns
 from betahat.kernels.products import products_by_cell
-from betahat.model.auxiliary import auxiliary_moments
 from betahat.model.model import solve_coded
-from betahat.model.partition import ClassSums, Partition, key_columns
+from betahat.model.partition import key_columns
 from betahat.model.quick_rows import Centring, centring, quick_rows
-from betahat.model.rows import Rows, names_to_read, reduce_rows, rows_per_batch, scan_rows
+from betahat.model.rows import Rows, names_to_read, rows_per_batch, scan_rows
 from betahat.model.stack import Stack
-from betahat.sources.base import Batch, Numbers, Source
+from betahat.sources.base import Batch, Source
 from betahat.sources.selection import subset
-from betahat.support.arrays import Array, Codes, Floats, Mask
+from betahat.support.arrays import Codes, Floats, Mask
 
-#: A share of a direction's squares that is below this is rounding.
-_NOTHING = 1e-12
 #: Directions that are known to be lone are given this many times that, to see whether any others lack scores.
 _CLEARLY = 1e9
-#: With absorbed effects, only clusters that hold this share of some direction's squares are suspected. With less, the
-#: other clusters give most of its variance.
-_SUSPECT_SHARE = 0.2
-#: Suspects in a group are left out one by one, if halving has not cleared them. A few are halved just once.
-_FEWEST_HALVED, _FEW_SUSPECTS, _MOST_SUSPECTS = 4, 8, 64
-_MOST_NUMBERS = 2**23
 #: From this many columns on, the search for lone parts costs more than a whole pass that may rule them out.
 _WIDE = 150
 _ROWS_A_COLUMN, _LEAST_STEP = 40, 4
@@ -59,36 +50,17 @@ _NEARLY_ALL = 1 - 1 / _MOST_INFLATION
 def lone_parts(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
     """`squares` is groups × responses × the sum of the scores' outer products."""
     if stack.widening and not stack.widening.is_tested:
-        return _nothing(stack)
+        return none_marked(stack)
     if stack.absorber and not stack.widening:
-        return _within_effects(stack, source, names, clusters)
+        return lone_within_effects(stack, source, names, clusters)
     return _among_columns(stack, source, names, clusters, squares)
-
-
-def _live(stack: Stack) -> Mask:
-    """groups × coordinates, for those that are not aliased, in groups that have errors."""
-    live = stack.kept if stack.groups else np.ones((1, stack.dimensions), bool)
-    return np.asarray(live & stack.has_errors.any(1, keepdims=True))
 
 
 def _testable(stack: Stack, clusters: Clusters) -> Mask:
     """The same, in groups that have several clusters."""
-    return np.asarray(_live(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None])
-
-
-def _null_space(matrices: Floats, live: Mask, limit: Floats | float = _NOTHING) -> Floats:
-    """Orthonormal columns within the live coordinates, with zeros in place of the other eigenvectors."""
-    inside = matrices * (live[:, :, None] & live[:, None]) + ~live[..., None] * np.eye(live.shape[1])
-    values, vectors = np.linalg.eigh(inside)
-    return np.asarray(vectors * (values <= limit)[:, None])
-
-
-def _marked(columns: Floats, groups: Array) -> Marked:
-    return Marked.of(columns.mT.reshape(-1, columns.shape[1]), np.repeat(groups, columns.shape[2]).astype(np.int32))
-
-
-def _nothing(stack: Stack) -> Marked:
-    return Marked(np.zeros((0, stack.dimensions)), np.zeros(0, np.int32))
+    return np.asarray(
+        live_coordinates(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None]
+    )
 
 
 def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
@@ -98,21 +70,21 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters:
     shares = np.einsum(
         "grij,gr->gij", squares, stack.has_errors / np.where(stack.has_errors, stack.residual_squares, 1)
     )
-    limits = _NOTHING * np.einsum("gii->g", shares)[:, None] + 1e-24
+    limits = ROUNDING_SHARE * np.einsum("gii->g", shares)[:, None] + 1e-24
     shares = shares + ~live[..., None] * np.eye(stack.dimensions)
     beyond_limits = shares - limits[..., None] * np.eye(stack.dimensions)
     if _is_definite(beyond_limits):
-        return _nothing(stack)
+        return none_marked(stack)
     if stack.dimensions >= _WIDE and stack.design.factors and live.any() and moments_suffice(stack):
         known = nested_cells(stack, source, names, clusters.keys)
         if len(known) and _is_definite(beyond_limits + _CLEARLY * limits[..., None] * (known.T @ known)):
             return Marked(known, np.zeros(len(known), np.int32))
     if _is_ruled_out(stack, source, names, clusters):
-        return _nothing(stack)
-    suspects = _null_space(shares, live, limits)
+        return none_marked(stack)
+    suspects = null_space(shares, live, limits)
     groups = np.flatnonzero(suspects.any((1, 2)))
     if not len(groups):
-        return _nothing(stack)
+        return none_marked(stack)
     marks = np.random.default_rng(0).uniform(0, 1, len(clusters.keys))
 
     def powers(rows: Rows[Stack]) -> Floats:
@@ -127,7 +99,7 @@ def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters:
     others = np.asarray(~suspects.any(1))
     values, vectors = np.linalg.eigh(means - others[..., None] * np.eye(stack.dimensions))
     spreads = np.einsum("gij,gij->gj", vectors, mean_squares @ vectors) - values**2
-    return _marked(suspects @ vectors * ((spreads < _NOTHING) & (values > -0.5))[:, None], groups)
+    return marked(suspects @ vectors * ((spreads < ROUNDING_SHARE) & (values > -0.5))[:, None], groups)
 
 
 def _is_definite(matrices: Floats) -> bool:
@@ -239,104 +211,3 @@ def _all_suffice(stack: Stack, parts: Sequence[Moments], step: int) -> bool:
         if (half.kept != whole.kept).any() or (half.inverse_diagonal > limits).any():
             return False
     return True
-
-
-def _within_effects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Marked:
-    """A lone part is what can no longer be estimated once its cluster is left out.
-
-    Many suspects are split in two by each bit of their numbers. A lone part is in one half of every split,
-    so the search ends once the splits leave nothing but what is evidently lone.
-    """
-    suspects = _suspects(stack, source, names, clusters)
-    if not len(suspects):
-        return _nothing(stack)
-    suspects = suspects[np.argsort(clusters.groups[suspects], kind="stable")]
-    keys, groups, live = clusters.keys[suspects], clusters.groups[suspects], _live(stack)
-    numbers = np.arange(len(groups)) - np.searchsorted(groups, groups)
-    count = int(numbers.max()) + 1
-    evident = (
-        _evidently_lone(stack, source, names, keys) if count >= _FEWEST_HALVED else np.zeros((stack.dimensions, 0))
-    )
-    bits = (count - 1).bit_length() if count > _FEW_SUSPECTS else int(count >= _FEWEST_HALVED)
-    splits = [numbers >> bit & 1 for bit in range(bits)]
-    splits += [numbers] if count <= _MOST_SUSPECTS else []
-    outside = np.zeros((stack.group_count, stack.dimensions, stack.dimensions))
-    for parts in splits:
-        lost = [_lost_without(stack, source, names, keys[parts == part], live) for part in range(parts.max() + 1)]
-        rest = _null_space(np.sum([each @ each.mT for each in lost], 0), live, 1e-10)
-        outside += rest @ rest.mT
-        lone = _null_space(outside, live, 1e-10)
-        if np.square(lone - evident @ (evident.T @ lone)).sum() < 1e-10:
-            break
-    return _marked(lone, np.arange(stack.group_count))
-
-
-def _evidently_lone(stack: Stack, source: Source, names: Sequence[str], suspects: Keys) -> Floats:
-    """An orthonormal basis of the combinations of X's own columns that are constant outside one of these clusters.
-
-    An event study has many, which one pass finds sooner than a fit without each cluster does.
-    """
-    side = stack.dimensions + 1
-    if stack.groups or len(suspects) * side * side > _MOST_NUMBERS:
-        return np.zeros((stack.dimensions, 0))
-    kept = np.flatnonzero(stack.solution.kept)
-
-    def task(rows: Rows[Stack]) -> Floats:
-        places = suspects.codes(key_columns(rows, names)) + 1
-        given = stack.absorber.whole_columns(stack, rows.batch)[kept]
-        columns = np.where(rows.used, np.vstack([np.ones(rows.batch.length), given]), 0.0)
-        return products_by_cell(columns, columns, places, len(suspects) + 1)
-
-    grams = reduce_rows(stack, source, task, iadd, names)
-    lengths = np.sqrt(grams.sum(0).diagonal())
-    outside = (grams.sum(0) - grams[1:]) / np.outer(lengths, lengths)
-    combinations = np.hstack(list(_null_space(outside, np.ones((len(outside), side), bool))))
-    combinations = combinations[1:, combinations.any(0)] / lengths[1:, None]
-    directions = np.linalg.solve(stack.whitener.hi[:, kept].T, combinations)
-    basis, sizes, _ = np.linalg.svd(directions / np.linalg.norm(directions, axis=0), full_matrices=False)
-    return np.asarray(basis[:, sizes > 1e-5])
-
-
-def _suspects(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters) -> Array:
-    counts = np.bincount(clusters.groups, minlength=stack.group_count)
-    several = ((counts > 1) & stack.has_errors.any(1))[clusters.groups]
-    # With fewer df than clusters, the other clusters have little to give.
-    starved = several & ((stack.residual_df < counts) & (counts <= _MOST_SUSPECTS))[clusters.groups]
-    suspected = starved.copy()
-    suspected[_heavy(stack, source, names, clusters, several & ~starved)] = True
-    return np.flatnonzero(suspected)
-
-
-def _heavy(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, among: Mask) -> Array:
-    assert clusters.leverages is not None
-    suspects = np.flatnonzero((clusters.leverages >= _SUSPECT_SHARE) & among)
-    side = stack.dimensions
-    if not len(suspects) or len(suspects) * side * side > _MOST_NUMBERS:
-        return suspects
-    keys = clusters.keys[suspects]
-
-    def task(rows: Rows[Stack]) -> ClassSums:
-        present = Partition(rows, names)
-        places = np.append(keys.find(present.keys), -1)[present.codes]
-        is_suspect = (places >= 0) & rows.used
-        own = slice(None) if is_suspect.all() else np.flatnonzero(is_suspect)
-        codes, found = Keys.of([Numbers(places[own])])
-        q = rows.q[:, own]
-        grams = products_by_cell(q if rows.freq is None else q * rows.freq[own], q, codes, len(found))
-        return Pile([KeyedSums(found, grams.reshape(len(found), side * side))])
-
-    grams = reduce_rows(stack, source, task, Pile.__add__, names).total()
-    shares = np.linalg.eigvalsh(grams.values.reshape(-1, side, side))[:, -1]
-    return np.asarray(suspects[grams.keys.columns[0][shares >= _SUSPECT_SHARE]])
-
-
-def _lost_without(stack: Stack, source: Source, names: Sequence[str], clusters: Keys, live: Mask) -> Floats:
-    leaving_out = partial(_is_among, clusters, names)
-    moments = auxiliary_moments(
-        stack, source, lambda rows: rows.whitened, stack.dimensions, leaving_out=leaving_out, extra=names, roughly=True
-    )
-    return _null_space(moments.tables[0, 0].hi[..., 1:, 1:].reshape(len(live), *2 * live.shape[1:]), live)
-
-
-def _is_among(clusters: Keys, names: Sequence[str], rows: Rows[Stack]) -> Mask:
-    return clusters.codes(key_columns(rows, names)) >= 0

@@ -37,6 +37,8 @@ _QUICK_DIGITS = 12
 _MOST_RAW_SUMS = 2**23
 #: With fewer rows of a batch in each cluster, rows are whitened sooner than clusters: in double-double, and in float64.
 _FEW_ROWS, _FEW_QUICK_ROWS = 3, 12
+#: Each factor has a table of its levels in every cluster. Many of those are slow once they outgrow the cache.
+_FEW_BLOCKS, _QUICKLY_WHITENED, _CACHED_CELLS = 4, 250, 2**16
 
 #: One table, or none if no row is used; None if they cannot be had.
 _RawSums = list[KeyedSums[Doubles]] | None
@@ -168,11 +170,14 @@ def _whitened_last(stack: Stack, source: Source, names: Sequence[str]) -> Scores
 
 
 def _raw_scores(rows: Rows[Stack], clusters: Partition) -> Doubles | None:
-    """clusters × raw columns: X'We. None if it needs rescaling."""
+    """clusters × raw columns: X'We. None if it needs rescaling, or whitening the rows is quicker."""
     weighted = rows.counted(rows.weighted(rows.pearson))
     if isinstance(rows, SparseRows):
         return rows.sums_by_class(weighted, clusters.codes, clusters.size)
     chunk, blocks = rows.chunk, rows.chunk.layout.blocks
+    dimensions = rows.model.dimensions
+    if len(blocks) > _FEW_BLOCKS and dimensions <= _QUICKLY_WHITENED and clusters.size * dimensions > _CACHED_CELLS:
+        return None
     residual, cluster = len(blocks[0].columns), len(chunk.codes)
     layout = Layout((Block((), tuple(range(residual + 1))), *blocks[1:], Block((cluster,), (residual,))))
     columns = [*chunk.columns, feed(weighted)]

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -102,27 +103,33 @@ class RerunSource(StreamSource):
         return HeldBatches(self, names) if self._kept_for(names) else None
 
     def hold(self, names: Sequence[str]) -> Source | None:
-        if self._unused and not self._kept_for(names):
+        if (self._unused or self._expects_passes) and self._may_keep and not self._kept_for(names):
             self.keep_for_replay()
-            for _ in self.batches(names, self._first.length + 1):
-                pass
+            with closing(self._keeping(names)) as pieces:
+                for _ in takewhile(lambda _: self._may_keep, pieces):
+                    pass
         return self.held(names)
 
     def pieces(self, names: Sequence[str], rows: int) -> Iterator[Piece]:
         if kept := self._kept_for(names):
             yield from kept.pieces(names)
         elif self._expects_passes and self._may_keep:
-            # A first pass may need only some of the model's columns.
-            kept = KeptPass(list(dict.fromkeys([*names, *self._fields])), may_spool=False)
-            yield from map(kept.add, self._run_pieces(kept.names))
-            if kept.is_whole:
-                self._kept = kept
-            else:
-                self.release()
+            yield from self._keeping(names)
         else:
             yield from self._run_pieces(names)
 
-    def _run_pieces(self, names: Sequence[str]) -> Iterator[Piece]:
+    def _keeping(self, names: Sequence[str]) -> Generator[Piece, None, None]:
+        self.schema(names)
+        # A first pass may need only some of the model's columns.
+        kept = KeptPass(list(dict.fromkeys([*names, *self._fields])), may_spool=False)
+        with closing(self._run_pieces(kept.names)) as pieces:
+            for piece in map(kept.add, pieces):
+                if not kept.is_whole:
+                    self.release()
+                yield piece
+        self._kept = kept if self._may_keep else None
+
+    def _run_pieces(self, names: Sequence[str]) -> Generator[Piece, None, None]:
         seen, start = dict.fromkeys(names, _Seen()), 0
         with closing(self._frames()) as frames:
             for frame in frames:
