@@ -17,8 +17,8 @@ from betahat.support.arrays import Array, Codes, Integers, Mask
 MANY_ROWS = 10_000
 _SAMPLE = 2000
 #: Texts that are longer on average are hashed sooner by Python or Arrow, and without a copy of every cell.
-_SHORT = 32
-_OFFSET_BYTES = 8
+#: Objects are measured in characters, and Arrow's cells in bytes, with their offsets.
+_SHORT_OBJECT, _SHORT_IN_ARROW = 48, 40
 
 
 def numbered_rows(keys: Array) -> tuple[Codes, Integers]:
@@ -39,7 +39,7 @@ def without_absent(codes: Codes, is_present: Mask) -> Codes:
 def pandas_labels(texts: Any) -> Labels:
     """From a pandas array of text."""
     is_in_arrow = getattr(texts.dtype, "storage", None) == "pyarrow"
-    if len(texts) < MANY_ROWS or not is_in_arrow or texts.nbytes > (_SHORT + _OFFSET_BYTES) * len(texts):
+    if len(texts) < MANY_ROWS or not is_in_arrow or texts.nbytes > _SHORT_IN_ARROW * len(texts):
         codes, found = texts.factorize()
         return text_labels(codes.astype(np.int32), np.asarray(found, object))
     chunks = texts.__arrow_array__().cast("large_string")
@@ -83,7 +83,7 @@ def numbered_cells(values: Array) -> tuple[Codes, list[Any]]:
 
 def _are_short(texts: Array) -> bool:
     sample = texts[:: len(texts) // _SAMPLE].tolist()
-    return sum(map(len, sample)) <= _SHORT * len(sample)
+    return sum(map(len, sample)) <= _SHORT_OBJECT * len(sample)
 
 
 def _by_hashing(cells: list[Any]) -> tuple[Codes, list[Any]]:
