@@ -57,10 +57,9 @@ def lone_parts(stack: Stack, source: Source, names: Sequence[str], clusters: Clu
 
 
 def _testable(stack: Stack, clusters: Clusters) -> Mask:
-    """The same, in groups that have several clusters."""
-    return np.asarray(
-        live_coordinates(stack) & (np.bincount(clusters.groups, minlength=stack.group_count) > 1)[:, None]
-    )
+    """groups × coordinates, for the live ones in groups that have several clusters."""
+    have_several = np.bincount(clusters.groups, minlength=stack.group_count) > 1
+    return np.asarray(live_coordinates(stack) & have_several[:, None])
 
 
 def _among_columns(stack: Stack, source: Source, names: Sequence[str], clusters: Clusters, squares: Floats) -> Marked:
