@@ -37,6 +37,7 @@ _QUICK_DIGITS = 12
 _MOST_RAW_SUMS = 2**23
 #: With fewer rows of a batch in each cluster, rows are whitened sooner than clusters: in double-double, and in float64.
 _FEW_ROWS, _FEW_QUICK_ROWS = 3, 12
+_SHORT_BATCH = 8192
 #: Each factor has a table of its levels in every cluster. Many of those are slow once they outgrow the cache.
 _FEW_BLOCKS, _QUICKLY_WHITENED, _CACHED_CELLS = 4, 250, 2**16
 
@@ -142,11 +143,13 @@ def _whitened_last(stack: Stack, source: Source, names: Sequence[str]) -> Scores
     if stack.dimensions <= _NARROW or not _has_raw_scores(stack):
         return None
     most_clusters = _MOST_RAW_SUMS // stack.design.layout.starts(stack.moments.sizes)[-1]
+    sparse = all_sparse_rows(stack, source, names)
 
     def task(rows: Rows[Stack]) -> _RawSums:
         clusters = Partition(rows, names)
-        most = most_clusters if isinstance(rows, SparseRows) else min(most_clusters, rows.batch.length // 2)
-        if not 0 < clusters.size <= max(most, 1) or (raw := _raw_scores(rows, clusters)) is None:
+        # A long batch with hardly more rows than clusters gains nothing.
+        most = most_clusters if sparse else min(most_clusters, max(rows.batch.length // 2, _SHORT_BATCH))
+        if not 0 < clusters.size <= most or (raw := _raw_scores(rows, clusters)) is None:
             return None if clusters.size else []
         return [KeyedSums(clusters.keys, raw)]
 
@@ -156,7 +159,7 @@ def _whitened_last(stack: Stack, source: Source, names: Sequence[str]) -> Scores
         sums = [first[0] + second[0]] if first and second else first or second
         return None if sums and len(sums[0].keys) > most_clusters else sums
 
-    if sparse := all_sparse_rows(stack, source, names):
+    if sparse:
         totals = task(sparse)
     elif stack.design.factors and quick_rows(stack) is Rows:
         totals = reduce_rows(stack, source, task, merge, names, whitens=False)
