@@ -252,3 +252,16 @@ def test_r2_of_a_steady_response_in_a_few_of_the_rows(left_out):
     y = np.where(used, 1e6 + 1e-9 * (x + rng.normal(size=4000)), left_out)
     fit = bh.ols("y ~ x", {"x": x, "y": y}, where=None if np.isnan(left_out) else "y > 0")
     assert fit.r2 == pytest.approx(np.corrcoef(x[used], y[used] - 1e6)[0, 1] ** 2, rel=1e-12)
+
+
+@pytest.mark.parametrize("vast", [1e10, 1e12, 1e13])
+def test_sigma_beside_a_vast_y_that_has_a_dummy(vast):
+    rng = np.random.default_rng(0)
+    X, Y = rng.normal(size=(300, 2)), rng.normal(size=(300, 3))
+    X[:, 1], Y[0] = np.arange(300) == 0, vast
+    others = np.column_stack([np.ones(299), X[1:, 0]])
+    expected = np.sqrt(np.linalg.lstsq(others, Y[1:])[1] / 297)
+    twice = {"X": np.vstack([X, X]), "y": np.tile(Y[:, 0], 2), "by": np.arange(600) // 300}
+    np.testing.assert_allclose(bh.ols(X=X, y=Y[:, 0]).sigma, expected[0], rtol=1e-11)
+    np.testing.assert_allclose(bh.ols(X=X, y=Y).sigma, expected, rtol=1e-11)
+    np.testing.assert_allclose(bh.ols_by(**twice).sigma, expected[0], rtol=1e-11)

@@ -301,11 +301,14 @@ class Solution:
         report = joined(self.report[..., None, :terms], self.report[..., terms:]).reshape(
             len(self.report), -1, terms + 1
         )
+        noise = self.input_noise
+        if noise is not None:
+            noise = joined(noise[..., None, :terms], noise[..., terms:]).reshape(-1, terms + 1)
         if not self.scaling:
-            return Solution(rows, report, terms, Scaling.identity(terms + 1))
+            return Solution(rows, report, terms, Scaling.identity(terms + 1), noise)
         columns = np.column_stack([np.tile(np.arange(terms), (side - terms, 1)), np.arange(terms, side)])
         powers = np.tile(self.scaling.columns[columns], (report.shape[1] // len(columns), 1))
-        return Solution(rows, report, terms, Scaling(powers, self.scaling.weights))
+        return Solution(rows, report, terms, Scaling(powers, self.scaling.weights), noise)
 
     def refined(self, second: "Solution", used: Integers) -> "Solution":
         """`second` solved the moments of the `used` rows of M, the response's among them, applied to the data.

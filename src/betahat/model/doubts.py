@@ -18,7 +18,7 @@ from betahat.model.absorber import NOTHING, Absorber
 from betahat.model.model import Model
 from betahat.model.near_dependencies import ROUNDED, near_dependencies
 from betahat.model.notes import near_dependency_note
-from betahat.model.refining import FEWEST_DIGITS, FREE_MARGIN, LEVERAGE_ERROR, MOST_COLUMNS, NEARLY_LOST
+from betahat.model.refining import FEWEST_DIGITS, FREE_MARGIN, LEVERAGE_ERROR, MOST_COLUMNS, NEARLY_LOST, has_coarse_rss
 from betahat.support.arrays import Array, Floats, Integers, Mask
 
 Kinship = Callable[[], Integers | None]
@@ -63,7 +63,8 @@ def in_doubt(first: Solution, df: Array, total_squares: Floats, kinship: Kinship
     """For fits of one response each. A constant response leaves nothing to find."""
     if first.terms > MOST_COLUMNS:
         return np.zeros(len(df), bool)
-    suspect = (((df > 0) & (first.rss.hi == 0)) | _inaccurate(first, df)) & (total_squares > 0)
+    unsure_rss = (df > 0) & ((first.rss.hi == 0) | has_coarse_rss(first))
+    suspect = (unsure_rss | _inaccurate(first, df)) & (total_squares > 0)
     return np.asarray(suspect if first.full_rank else suspect | _unresolved(first, kinship).any(1))
 
 
@@ -126,7 +127,7 @@ def second_solution(
     _describe(better, second.report[kernel.ERROR, :, -1] * units[:, -1])
 
     df = df + first.kept.sum(1) - second.kept.sum(1)
-    gains = bool(absorber) or overturned.any(1) | (better.digits(df) > first.digits(df))
+    gains = bool(absorber) or overturned.any(1) | has_coarse_rss(first) | (better.digits(df) > first.digits(df))
     improved = np.asarray((second.kept >= first.kept).all(1) & gains)
     assert second.input_noise is not None
     unclear = (second.rss.hi == 0) & (second.tolerances[:, -1] > _COARSE * second.input_noise[:, -1])

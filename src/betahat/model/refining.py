@@ -31,10 +31,32 @@ LEVERAGE_ERROR = 2.0**-48
 FREE_MARGIN = 16.0
 #: An absorbed fit gets the pass only if its residual is within this factor of what rounding could leave.
 _NEARLY_EXACT = 1e4
+#: A residual that is this many times as long as the moments can resolve has a dozen digits in its square.
+_CLEAR_OF_ARITHMETIC = 1e6
 
 
 def nearly_exact(solution: Solution) -> Mask:
     return np.asarray(np.sqrt(solution.rss.hi) <= _NEARLY_EXACT * solution.tolerances[..., -1])
+
+
+def has_coarse_rss(solution: Solution) -> Mask:
+    """Whether the moments' own error may reach the RSS's twelfth digit, as it does beside one vast y that is fitted."""
+    assert solution.input_noise is not None
+    rss, arithmetic = solution.rss.hi, solution.tolerances[..., -1] - solution.input_noise[..., -1]
+    return np.asarray((rss > 0) & (rss <= np.square(_CLEAR_OF_ARITHMETIC * arithmetic)))
+
+
+def slack_of(first: Solution) -> Floats:
+    """How far another pass may find each residual from the first's. Extreme weights can make a coarse RSS worse."""
+    slack = first.tolerances.copy()
+    slack[..., -1] = np.maximum(slack[..., -1], has_coarse_rss(first) * np.sqrt(first.rss.hi) / 3)
+    return slack
+
+
+def _may_have_coarse_rss(first: Solution) -> bool:
+    """A screen for one fit, without NumPy's calls."""
+    rss, tolerance = first.report.item(kernel.PIVOT, -1), first.report.item(kernel.TOLERANCE, -1)
+    return bool(math.sqrt(rss) <= _CLEAR_OF_ARITHMETIC * tolerance)
 
 
 def second_pass(model: Stack, source: Source) -> Solution | None:
@@ -44,10 +66,11 @@ def second_pass(model: Stack, source: Source) -> Solution | None:
     df = model.moments.tally.nobs - rank - model.absorber.ranks.item()
     doubtful = [] if first.full_rank else _unresolved(model.design, model.coding, first)
     seems_exact = df > 0 and first.report.item(kernel.PIVOT, -1) == 0
+    is_coarse = df > 0 and _may_have_coarse_rss(first) and bool(has_coarse_rss(first))
     if model.absorber:
         needed = df > 0 and bool(nearly_exact(first))
     else:
-        needed = bool(doubtful) or seems_exact or not first.is_accurate(FEWEST_DIGITS, df)
+        needed = bool(doubtful) or seems_exact or is_coarse or not first.is_accurate(FEWEST_DIGITS, df)
     if rank > MOST_COLUMNS or not needed:
         return None
     used = np.array(sorted([*np.flatnonzero(first.kept), *doubtful, first.terms]))
@@ -61,7 +84,7 @@ def second_pass(model: Stack, source: Source) -> Solution | None:
         return None
     better = first.refined(second, used)
     overturned = better.report[kernel.PIVOT, first.report[kernel.PIVOT] == 0].any()
-    if overturned or model.absorber or better.digits(df) > first.digits(df):
+    if overturned or is_coarse or model.absorber or better.digits(df) > first.digits(df):
         return better
     return first if seems_exact else None
 
@@ -136,7 +159,7 @@ class _Pass:
         require_unchanged(
             Checksum(moments.tally.rows, np.array([moments.tally.used]), squares),
             Checksum(sums.tally.rows, np.array([sums.tally.used]), np.diagonal(sums.tables[0, 0].hi)[1:]),
-            first.tolerances[self.used],
+            slack_of(first)[self.used],
         )
         return sums, free_squares
 
